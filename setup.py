@@ -1,0 +1,47 @@
+"""Compile every module that has a `.pxd` beside it. REACTOR_PURE=1 builds without C code."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from Cython.Compiler import Options
+from setuptools import Extension, setup
+
+ROOTS = {"reactor": "src", "reactor_nio": "src/transports/nio"}
+# Its .pxd is the C form of the .py and is inlined into the modules that use it.
+INLINED = {"reactor._core.primitives"}
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # C types come from the .pxd alone
+    "auto_pickle": False,
+    "binding": False,
+    "freethreading_compatible": True,
+}
+
+
+def extensions():
+    for package, root in ROOTS.items():
+        for declarations in sorted(Path(root, package).rglob("*.pxd")):
+            name = ".".join(declarations.relative_to(root).with_suffix("").parts)
+            if name not in INLINED:
+                source = declarations.with_suffix(".py").as_posix()
+                yield Extension(name, [source], extra_compile_args=["-O2", "-g0"])
+
+
+def compiled_modules():
+    if os.environ.get("REACTOR_PURE", "").strip() not in ("", "0"):
+        return []
+    Options.warning_errors = True
+    return cythonize(
+        list(extensions()),
+        build_dir="build/cython",
+        include_path=list(ROOTS.values()),
+        compiler_directives=DIRECTIVES,
+    )
+
+
+setup(
+    package_dir={package: f"{root}/{package}" for package, root in ROOTS.items()},
+    ext_modules=compiled_modules(),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,227 @@
+"""A call that waits for an actor, and the `Reply` through which a caller hears of its end."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError, Future, TimerHandle
+from collections.abc import Callable, Generator
+from contextvars import Context
+from typing import Any
+
+from reactor._core import primitives, waiting
+from reactor._core.handlers import Handler
+from reactor._core.log import logger
+from reactor._core.scheduler import ActorThread, Runnable
+from reactor._core.waiting import finished, finished_later, wait_here
+
+PENDING, SUCCEEDED, FAILED = 0, 1, 2
+
+
+class Recipient(Runnable):
+    """What a reply needs of the actor that owes it."""
+
+    def hand_off(self, reply: ReplyCore) -> None:
+        """Handle messages up to this one now, if the actor is free to."""
+        raise NotImplementedError
+
+    def withdraw(self, reply: ReplyCore) -> None:
+        """Forget a message that is still waiting for room."""
+        raise NotImplementedError
+
+
+class Message:
+    """A tell. Subclasses take an interest in how the handler ends."""
+
+    handler: Handler
+    args: tuple[Any, ...]
+    context: Context
+    next: Message | None  # owned by the mailbox
+    interrupted: bool  # its task was cancelled by us
+
+    def __init__(self) -> None:
+        self.next = None
+        self.interrupted = False
+
+    def is_unwanted(self) -> bool:
+        return False
+
+    def returned(self, value: object) -> None:
+        pass
+
+    def raised(self, error: BaseException) -> bool:
+        """Take the handler's exception. False leaves it to the actor, as a crash."""
+        return False
+
+    def refused(self, error: BaseException) -> bool:
+        """The message will not be handled. False if there is no one to tell."""
+        return False
+
+
+class Unclaimed:
+    """Logs a failure if its reply is dropped before anyone has seen it."""
+
+    def __init__(self, what: str, error: BaseException) -> None:
+        self.what = what
+        self.error: BaseException | None = error
+
+    def __del__(self) -> None:
+        if self.error is not None:
+            logger.error("%s failed and no one was waiting for it", self.what, exc_info=self.error)
+
+
+class ReplyCore(Message):
+    """An ask or a send, which is its own message, or any other operation of a thread.
+
+    Only the owning thread changes it. Other threads subscribe through the inbox and read the
+    outcome after they are called back. The one exception is `given_up`: they set it directly,
+    so that the message is skipped even if the actor reaches it before the inbox is drained.
+    """
+
+    thread: ActorThread
+    recipient: Recipient | None
+    is_ask: bool  # a send is over once its message has room, an ask once it has been handled
+    state: int
+    value: Any
+    deadline: float  # on the clock of `primitives.now`; 0 for none
+    given_up: bool
+    future: Future[None] | None  # wakes the tasks of the owning thread
+    timer: TimerHandle | None
+    callbacks: list[Callable[[], object]] | None
+    unclaimed: Unclaimed | None
+    steps: Generator[Any, Any, Any] | None  # set when a Task drives it as its coroutine
+
+    def __init__(self, thread: ActorThread) -> None:
+        self.thread = thread
+        self.handler = self.recipient = self.next = None  # type: ignore[assignment]
+        self.future = self.timer = self.callbacks = self.unclaimed = self.steps = None
+        self.is_ask = self.given_up = self.interrupted = False
+        self.state = PENDING
+        self.deadline = 0
+
+    def describe(self) -> str:
+        if self.handler is None:
+            return "an operation"
+        return f"{'ask' if self.is_ask else 'send'} {self.handler.name} to {self.recipient}"
+
+    def __repr__(self) -> str:
+        return f"<Reply of {self.describe()}: {('pending', 'done', 'failed')[self.state]}>"
+
+    # As a message
+
+    def is_unwanted(self) -> bool:
+        if self.state != PENDING:
+            return self.is_ask or self.state == FAILED
+        if self.deadline != 0 and primitives.now() >= self.deadline:
+            self.expire()
+            return True
+        return self.given_up or (self.future is not None and self.future.cancelled())
+
+    def returned(self, value: object) -> None:
+        self.succeed(value)
+
+    def raised(self, error: BaseException) -> bool:
+        if self.is_ask and not self.fail(error):
+            logger.error("%s failed after the asker had gone", self.describe(), exc_info=error)
+        return self.is_ask
+
+    def refused(self, error: BaseException) -> bool:
+        if self.state == SUCCEEDED:
+            return False
+        self.finish(FAILED, error)  # the dead-letter log has it, should no one be waiting
+        return True
+
+    # Completion, on the owning thread
+
+    def succeed(self, value: object) -> None:
+        self.finish(SUCCEEDED, value)
+
+    def fail(self, error: BaseException) -> bool:
+        if self.state != PENDING:
+            return False
+        self.unclaimed = Unclaimed(self.describe(), error)
+        self.finish(FAILED, error)
+        return True
+
+    def give_up(self, error: BaseException) -> None:
+        if self.state == PENDING and self.recipient is not None:
+            self.recipient.withdraw(self)
+        self.finish(FAILED, error)
+
+    def expire(self) -> None:
+        self.give_up(self.timeout_error())
+
+    def timeout_error(self) -> TimeoutError:
+        return TimeoutError(f"{self.describe()} timed out")
+
+    def finish(self, state: int, value: object) -> None:
+        if self.state != PENDING:
+            return
+        self.value = value
+        self.state = state
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer = None
+        if self.future is not None and not self.future.done():
+            self.future.set_result(None)
+        if self.callbacks is not None:
+            callbacks, self.callbacks = self.callbacks, None
+            for callback in callbacks:
+                callback()
+
+    def subscribe(self, callback: Callable[[], object]) -> None:
+        if self.state != PENDING:
+            callback()
+        elif self.callbacks is None:
+            self.callbacks = [callback]
+        else:
+            self.callbacks.append(callback)
+
+    def time_left(self) -> float | None:
+        return None if self.deadline == 0 else max(self.deadline - primitives.now(), 0)
+
+    def outcome(self) -> Any:
+        if self.state == SUCCEEDED:
+            return self.value
+        if self.unclaimed is not None:
+            self.unclaimed.error = None
+        raise self.value
+
+    # For callers
+
+    def done(self) -> bool:
+        return self.state != PENDING
+
+    def result(self, timeout: float | None = None) -> Any:
+        return waiting.block(self, timeout)
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        thread = self.thread
+        if not thread.is_current():
+            return waiting.wait_afar(self)
+        may_continue = thread.may_continue()
+        if may_continue and self.is_ask and self.state == PENDING and self.recipient is not None:
+            self.recipient.hand_off(self)
+        if self.state == PENDING:
+            if self.future is None:
+                self.future = thread.loop.create_future()
+                if self.deadline != 0:
+                    self.timer = thread.loop.call_later(self.time_left() or 0, self.expire)
+            return wait_here(self, self.future)
+        if may_continue:
+            return finished(self.outcome())
+        return finished_later(self)
+
+    # The rest of the coroutine protocol, which `create_task` and `gather` ask for
+
+    def send(self, value: object) -> Any:
+        if self.steps is None:
+            self.steps = self.__await__()
+        return self.steps.send(value)
+
+    def throw(self, error: Any, *details: Any) -> Any:
+        if self.steps is not None:
+            return self.steps.throw(error, *details)
+        self.close()
+        raise error
+
+    def close(self) -> None:
+        waiting.give_up(self, CancelledError())

@@ -1,0 +1,50 @@
+cdef extern from *:
+    """
+    #include <pthread.h>
+    #include <time.h>
+
+    static inline double reactor_now(void) {
+        struct timespec time;
+        clock_gettime(CLOCK_MONOTONIC, &time);
+        return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    }
+
+    static inline PyObject *reactor_call_method(
+            PyObject *function, PyObject *instance, PyObject *args) {
+        PyObject *small[8], **stack = small, *result;
+        Py_ssize_t i, count = PyTuple_GET_SIZE(args);
+        if (count >= 8 && !(stack = PyMem_New(PyObject *, count + 1)))
+            return PyErr_NoMemory();
+        stack[0] = instance;
+        for (i = 0; i < count; i++)
+            stack[i + 1] = PyTuple_GET_ITEM(args, i);
+        result = PyObject_Vectorcall(function, stack, count + 1, NULL);
+        if (stack != small)
+            PyMem_Free(stack);
+        return result;
+    }
+
+    static inline PyObject *reactor_call_method_in(
+            PyObject *context, PyObject *function, PyObject *instance, PyObject *args) {
+        PyObject *result;
+        if (PyContext_Enter(context) < 0)
+            return NULL;
+        result = reactor_call_method(function, instance, args);
+        if (PyContext_Exit(context) < 0)
+            Py_CLEAR(result);
+        return result;
+    }
+
+    #define reactor_copy_bytes(target, offset, source, start, count) \\
+        memcpy(PyByteArray_AS_STRING(target) + (offset), PyBytes_AS_STRING(source) + (start), count)
+    """
+    double now "reactor_now"() noexcept
+    unsigned long thread_id "(unsigned long)pthread_self"() noexcept
+    object copy_context "PyContext_CopyCurrent"()
+    int set_attribute "PyObject_GenericSetAttr"(object, object, object) except -1
+    bint is_coroutine "PyCoro_CheckExact"(object) noexcept
+    object call_method "reactor_call_method"(object, object, tuple)
+    object call_method_in "reactor_call_method_in"(object, object, object, tuple)
+    void copy_bytes "reactor_copy_bytes"(
+        bytearray, Py_ssize_t, bytes, Py_ssize_t, Py_ssize_t
+    ) noexcept

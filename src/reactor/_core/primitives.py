@@ -1,0 +1,38 @@
+"""Calls made for every message. The `.pxd` gives compiled modules the C form of each.
+
+Use them as `primitives.name(...)`: Cython resolves only that spelling to C.
+"""
+
+import contextvars
+import threading
+import time
+import types
+from collections.abc import Callable
+from typing import Any
+
+now = time.monotonic
+thread_id = threading.get_ident
+copy_context = contextvars.copy_context
+set_attribute = object.__setattr__
+
+
+def is_coroutine(value: object) -> bool:
+    return type(value) is types.CoroutineType
+
+
+def call_method(function: Callable[..., Any], instance: object, args: tuple[Any, ...]) -> Any:
+    return function(instance, *args)
+
+
+def call_method_in(
+    context: contextvars.Context,
+    function: Callable[..., Any],
+    instance: object,
+    args: tuple[Any, ...],
+) -> Any:
+    return context.run(function, instance, *args)
+
+
+def copy_bytes(target: bytearray, offset: int, source: bytes, start: int, count: int) -> None:
+    """The C form checks no bounds."""
+    target[offset : offset + count] = source[start : start + count]

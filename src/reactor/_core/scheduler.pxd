@@ -1,0 +1,53 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.inbox cimport Inbox
+
+cdef double ACTOR_SLICE, PHASE_BUDGET
+cdef bint EAGER_TASKS
+cdef object Task
+
+
+cdef class Runnable:
+    cdef bint queued
+
+    cdef run(self)
+
+
+@cython.final
+cdef class RunQueue:
+    cdef list items
+    cdef Py_ssize_t taken
+
+    cdef Py_ssize_t size(self) except -1
+    cdef push(self, Runnable item)
+    @cython.locals(item=Runnable)
+    cdef Runnable pop(self)
+
+
+@cython.final
+cdef class ActorThread:
+    cdef readonly object loop, io, dead_letters, context, operations
+    cdef readonly Inbox inbox
+    cdef readonly bint forked
+    cdef unsigned long ident
+    cdef RunQueue channel_actors, state_actors, flushes
+    cdef double state_share, time, deadline
+    cdef int depth, watched
+    cdef Py_ssize_t spawned
+    cdef bint turn_requested, in_turn, backlog_served
+    cdef object requested_turn_callback, poll
+
+    cpdef bint is_current(self) except -1
+    cpdef catch_up(self)
+    cdef schedule(self, RunQueue queue, Runnable item)
+    cdef request_turn(self)
+    cdef bint slice_spent(self) noexcept
+    cdef bint may_continue(self) except -1
+    cpdef start_task(self, coroutine, context)
+    @cython.locals(budget=double, start=double)
+    cdef turn(self, bint readable)
+    @cython.locals(end=double)
+    cdef run_actors(self, RunQueue queue, double budget)
+    @cython.locals(_=Py_ssize_t)
+    cdef flush(self)

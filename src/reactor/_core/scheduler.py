@@ -1,0 +1,214 @@
+"""The ActorThread: one turn polls for I/O, runs channel actors, then runs state actors.
+
+An asyncio loop hosts the thread and does all the blocking. It starts a turn when the I/O
+handler's descriptor is readable or when the thread has asked for one. Only the owning thread
+touches anything here, apart from `inbox` and the fields that never change.
+"""
+
+from __future__ import annotations
+
+import sys
+from asyncio import AbstractEventLoop, Task
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from reactor._core import primitives
+from reactor._core.inbox import Inbox
+from reactor._core.log import DeadLetters
+
+if TYPE_CHECKING:
+    from reactor.transport import IoHandler
+
+ACTOR_SLICE = 100e-6  # also the least that state actors get in a turn
+PHASE_BUDGET = 500e-6  # for channel actors, state actors without I/O, and hand-offs outside a turn
+EAGER_TASKS = sys.version_info >= (3, 12)
+
+
+class Runnable:
+    """Work that waits in a `RunQueue`. `queued` keeps it from being there twice."""
+
+    queued: bool
+
+    def run(self) -> None:
+        """Work until there is none left or the thread says that the slice is spent."""
+        raise NotImplementedError
+
+
+class RunQueue:
+    """First in, first out, on one list that is compacted once half of it is used up."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self.taken = 0
+
+    def size(self) -> int:
+        return len(self.items) - self.taken
+
+    def push(self, item: Runnable) -> None:
+        if not item.queued:
+            item.queued = True
+            self.items.append(item)
+
+    def pop(self) -> Runnable:
+        item: Runnable = self.items[self.taken]
+        self.items[self.taken] = None
+        self.taken += 1
+        if self.taken >= 64 and self.taken * 2 >= len(self.items):
+            del self.items[: self.taken]
+            self.taken = 0
+        item.queued = False
+        return item
+
+
+class ActorThread:
+    def __init__(self, loop: AbstractEventLoop, io: IoHandler, io_ratio: int) -> None:
+        self.loop = loop
+        self.io = io
+        self.ident = primitives.thread_id()
+        self.forked = False
+        self.inbox = Inbox(self.wake_from_afar)
+        self.dead_letters = DeadLetters()
+        self.operations: dict[Task[Any], Callable[[], None]] = {}  # and how to fail each
+        self.channel_actors = RunQueue()
+        self.state_actors = RunQueue()
+        self.flushes = RunQueue()
+        self.state_share = (100 - io_ratio) / io_ratio
+        self.context = Context()  # turns must not hold on to the context of whoever caused them
+        self.time = 0.0  # the clock as last read
+        self.deadline = 0.0  # when the running slice ends; 0 before the first hand-off
+        self.depth = 0
+        self.spawned = 0
+        self.turn_requested = False
+        self.in_turn = False
+        self.backlog_served = False
+        self.watched = -1
+        self.requested_turn_callback = self.on_requested_turn
+        self.poll = io.poll
+        io.start(self.watch)
+
+    def watch(self, descriptor: int) -> None:
+        """Have the host loop watch this descriptor in place of the last; -1 for none."""
+        if self.watched >= 0:
+            self.loop.remove_reader(self.watched)
+        self.watched = descriptor
+        if descriptor >= 0:
+            self.loop.add_reader(descriptor, self.on_readable)
+
+    def is_current(self) -> bool:
+        return primitives.thread_id() == self.ident
+
+    def refuse_if_forked(self) -> None:
+        if self.forked:
+            raise RuntimeError(
+                "this System belongs to the parent process; start one after the fork"
+            )
+
+    def catch_up(self) -> None:
+        """Let what other threads have already posted go first: it may be the cause of this."""
+        if self.inbox.calls:
+            self.inbox.drain()
+
+    def wake_from_afar(self) -> None:
+        self.loop.call_soon_threadsafe(self.on_inbox, context=self.context)
+
+    def schedule(self, queue: RunQueue, item: Runnable) -> None:
+        queue.push(item)
+        self.request_turn()
+
+    def request_turn(self) -> None:
+        if not self.turn_requested and not self.in_turn:
+            self.loop.call_soon(self.requested_turn_callback, context=self.context)
+            self.turn_requested = True
+
+    def slice_spent(self) -> bool:
+        self.time = primitives.now()
+        return self.time >= self.deadline
+
+    def may_continue(self) -> bool:
+        """Whether an `await` may finish without letting the host loop run."""
+        if self.deadline == 0:
+            # The turn resets the deadline, and so marks the moment at which the loop has run.
+            self.request_turn()
+            self.deadline = primitives.now() + PHASE_BUDGET
+            return True
+        return not self.slice_spent()
+
+    def start_task(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> Task[Any]:
+        if EAGER_TASKS:
+            return Task(coroutine, loop=self.loop, context=context, eager_start=True)  # type: ignore[call-arg, unused-ignore]
+        return Task(coroutine, loop=self.loop, context=context)
+
+    def on_readable(self) -> None:
+        self.turn(True)
+        self.backlog_served = self.state_actors.size() > 0
+
+    def on_inbox(self) -> None:
+        self.in_turn = True  # a turn follows, so the calls need not ask for one
+        try:
+            self.inbox.drain()
+        finally:
+            self.in_turn = False
+        if not self.turn_requested:
+            self.turn(False)
+
+    def on_requested_turn(self) -> None:
+        self.turn_requested = False
+        if self.backlog_served:
+            # State actors had their share with the I/O of this loop iteration.
+            self.backlog_served = False
+            self.request_turn()
+        else:
+            self.turn(False)
+
+    def turn(self, readable: bool) -> None:
+        if self.watched < 0:
+            return
+        self.in_turn = True
+        try:
+            budget = PHASE_BUDGET
+            if readable or self.channel_actors.size():
+                start = primitives.now()
+                if readable:
+                    self.poll()
+                self.run_actors(self.channel_actors, PHASE_BUDGET)
+                self.flush()
+                if self.state_actors.size():
+                    budget = max((primitives.now() - start) * self.state_share, ACTOR_SLICE)
+            self.run_actors(self.state_actors, budget)
+            self.flush()
+        finally:
+            self.in_turn = False
+            self.deadline = 0
+            if self.state_actors.size() or self.channel_actors.size() or self.flushes.size():
+                self.request_turn()
+
+    def run_actors(self, queue: RunQueue, budget: float) -> None:
+        if not queue.size():
+            return
+        self.time = primitives.now()
+        end = self.time + budget
+        while queue.size() and self.time < end:
+            self.deadline = min(self.time + ACTOR_SLICE, end)
+            queue.pop().run()
+
+    def flush(self) -> None:
+        for _ in range(self.flushes.size()):
+            self.flushes.pop().run()
+
+    def close(self) -> None:
+        for fail in list(self.operations.values()):
+            fail()
+        self.inbox.close()
+        self.ident = 0  # every caller now meets the closed inbox, and none the loop
+        self.watch(-1)
+        self.io.close()
+        self.dead_letters.flush()
+
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's descriptors and never run again."""
+        self.forked = True
+        self.ident = 0
+        self.watched = -1
+        self.inbox.abandon()
+        self.io.abandon()

@@ -1,0 +1,104 @@
+"""The ways to wait for a reply: on its own loop, on another loop, and by blocking a thread.
+
+This module stays interpreted: `await` resumes an interpreted generator without raising
+StopIteration, which makes it faster here than a compiled one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reactor._core.message import ReplyCore
+
+Waiting = Generator[Any, Any, Any]
+
+
+def finished(value: object) -> Waiting:
+    return value
+    yield
+
+
+def finished_later(reply: ReplyCore) -> Waiting:
+    yield  # one pass of the host loop
+    return reply.outcome()
+
+
+def wait_here(reply: ReplyCore, future: asyncio.Future[None]) -> Waiting:
+    try:
+        yield from future
+    except asyncio.CancelledError:
+        reply.give_up(asyncio.CancelledError())
+        raise
+    return reply.outcome()
+
+
+def wait_afar(reply: ReplyCore) -> Waiting:
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[bool] = loop.create_future()
+
+    def wake(in_time: bool) -> None:
+        if not future.done():
+            future.set_result(in_time)
+
+    def on_done() -> None:
+        with contextlib.suppress(RuntimeError):  # the waiter's loop has closed
+            loop.call_soon_threadsafe(wake, True)
+
+    _subscribe(reply, on_done)
+    time_left = reply.time_left()
+    timer = None if time_left is None else loop.call_later(time_left, wake, False)
+    try:
+        in_time = yield from future
+    except asyncio.CancelledError:
+        give_up(reply, asyncio.CancelledError())
+        raise
+    finally:
+        if timer is not None:
+            timer.cancel()
+    return _conclude(reply, in_time)
+
+
+def block(reply: ReplyCore, timeout: float | None) -> Any:
+    if asyncio._get_running_loop() is not None:
+        raise RuntimeError("result() would block this thread's event loop; use await")
+    limits = [limit for limit in (timeout, reply.time_left()) if limit is not None]
+    return _conclude(reply, block_until_done(reply, min(limits, default=None)))
+
+
+def block_until_done(reply: ReplyCore, timeout: float | None = None) -> bool:
+    done = threading.Lock()
+    done.acquire()
+    _subscribe(reply, done.release)
+    if timeout is None:
+        return done.acquire()
+    return done.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
+
+
+def give_up(reply: ReplyCore, error: BaseException) -> None:
+    """From any thread: end the reply, so that its message is skipped if it is still queued."""
+    if reply.thread.is_current():
+        reply.give_up(error)
+    else:
+        reply.given_up = True
+        reply.thread.inbox.post(reply.give_up, error)
+
+
+def _subscribe(reply: ReplyCore, callback: Callable[[], object]) -> None:
+    thread = reply.thread
+    if not thread.inbox.post(reply.subscribe, callback):
+        # A thread that closes its inbox finishes every reply before it says "emptied".
+        thread.refuse_if_forked()
+        thread.inbox.emptied.wait()
+        callback()
+
+
+def _conclude(reply: ReplyCore, in_time: bool) -> Any:
+    if in_time:
+        return reply.outcome()
+    give_up(reply, reply.timeout_error())
+    raise reply.timeout_error()

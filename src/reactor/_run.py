@@ -1,0 +1,120 @@
+"""`reactor.run`: a system as a program of its own, with its signals and its exit status."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NoReturn, TypedDict, TypeVar, Unpack
+
+from reactor._core import forking
+from reactor._system import System
+from reactor._threaded import new_runner
+from reactor.transport import TransportFactory
+
+R = TypeVar("R")
+
+
+class Options(TypedDict, total=False):
+    transport: str | TransportFactory | None
+    io_ratio: int
+    grace: float
+
+
+def run(main: Callable[[System], Awaitable[R]], /, **options: Unpack[Options]) -> R | None:
+    """Run `main(system)` on uvloop, shut down, and return its result.
+
+    SIGINT or SIGTERM cancels `main` while the actors still answer; the result is then None.
+    A second signal exits at once. If a top-level actor crashes past its restart limit, `main`
+    is cancelled and the program exits with status 1.
+    """
+    if inspect.iscoroutine(main):
+        main.close()
+        raise TypeError("pass the function itself, as in reactor.run(main); it is given the System")
+    if asyncio._get_running_loop() is not None:
+        raise RuntimeError("a loop is already running here; use `async with System()`")
+    program = _Program(System(**options))
+    with new_runner() as runner:
+        loop = runner.get_loop()
+        with _on_signal(lambda: loop.call_soon_threadsafe(program.interrupt)):
+            result = loop.run_until_complete(program.run(main))
+    failure = program.system._started().failure
+    if failure is not None:
+        raise SystemExit(f"reactor: {failure}: {failure.__cause__!r}") from failure
+    return result
+
+
+class _Program:
+    def __init__(self, system: System) -> None:
+        self.system = system
+        self._main: asyncio.Task[object] | None = None
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        if not self._interrupted and self._main is not None:
+            self._main.cancel()
+        self._interrupted = True
+
+    async def run(self, main: Callable[[System], Awaitable[R]]) -> R | None:
+        async with self.system:
+            runtime = self.system._started()
+            runtime.on_failure = self.interrupt
+            self._main = asyncio.current_task()
+            try:
+                return None if self._interrupted else await main(self.system)
+            except asyncio.CancelledError:
+                if not self._interrupted:
+                    raise
+                return None
+            finally:
+                self._main = None
+                if runtime.thread.forked:
+                    _leave_child(sys.exception())
+
+
+def _leave_child(error: BaseException | None) -> NoReturn:
+    """End a forked child that has unwound `main`: to stop the loop would stop the parent's."""
+    status = error.code if isinstance(error, SystemExit) else error
+    if isinstance(status, BaseException):
+        traceback.print_exception(status)
+    elif not isinstance(status, int | None):
+        print(status, file=sys.stderr)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit((status or 0) if isinstance(status, int | None) else 1)
+
+
+@contextlib.contextmanager
+def _on_signal(first: Callable[[], object]) -> Iterator[None]:
+    """Plain signal handlers, not the loop's: the second signal must work when the loop is stuck."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    seen = False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal seen
+        if seen:
+            os._exit(128 + number)
+        seen = True
+        first()
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def restore_in_child() -> None:
+        restore()
+        signal.set_wakeup_fd(-1)  # it is the parent's too
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    forking.in_child.add(restore_in_child)
+    try:
+        yield
+    finally:
+        forking.in_child.discard(restore_in_child)
+        restore()

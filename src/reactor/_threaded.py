@@ -1,0 +1,61 @@
+"""Hosting a system on a thread of its own."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import os
+import threading
+from contextlib import AbstractAsyncContextManager
+
+from reactor._core.log import logger
+
+
+def new_runner() -> asyncio.Runner:
+    import uvloop  # only a system that owns its loop pays for this import
+
+    return asyncio.Runner(loop_factory=uvloop.new_event_loop)
+
+
+class SystemThread:
+    def __init__(self, system: AbstractAsyncContextManager[object]) -> None:
+        self._system = system
+        self._process = os.getpid()
+        self._started: concurrent.futures.Future[asyncio.AbstractEventLoop]
+        self._started = concurrent.futures.Future()
+        self._leave = asyncio.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._run,), name="reactor", daemon=True
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+        if self._started.exception() is not None:
+            self._thread.join()
+        self._started.result()
+
+    def stop(self) -> None:
+        if os.getpid() != self._process:
+            return
+        with contextlib.suppress(RuntimeError):  # the loop has ended already
+            self._started.result().call_soon_threadsafe(self._leave.set)
+        self._thread.join()
+        if self._error is not None:
+            raise self._error
+
+    def _run(self) -> None:
+        try:
+            with new_runner() as runner:
+                runner.run(self._host())
+        except BaseException as error:
+            if self._started.done():
+                logger.error("the system's thread has ended", exc_info=error)
+                self._error = error
+            else:
+                self._started.set_exception(error)
+
+    async def _host(self) -> None:
+        async with self._system:
+            self._started.set_result(asyncio.get_running_loop())
+            await self._leave.wait()

@@ -1,0 +1,54 @@
+"""The workloads by name, and who competes in each."""
+
+from collections.abc import Callable
+from functools import partial
+
+from reactor.bench import actors, sockets
+from reactor.bench._load import generate
+from reactor.bench._model import Sample, Settings, Workload
+
+LOOPS = ("reactor", "asyncio", "uvloop")
+
+
+def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
+    def echo(shape: str, handler: str, kind: str, settings: Settings) -> Sample:
+        command = sockets.server_command(handler if kind == "reactor" else kind, settings.transport)
+        return sockets.measure_echo(command, shape, settings.seconds, load)
+
+    def add(
+        name: str,
+        summary: str | None,
+        measure: Callable[[str, Settings], Sample],
+        kinds: tuple[str, ...] = LOOPS,
+        unit: str = "ops/s",
+    ) -> None:
+        contenders = {kind: partial(measure, kind) for kind in kinds}
+        found[name] = Workload(name, summary or name, dict(contenders), unit)
+
+    found: dict[str, Workload] = {}
+    programs: dict[str, actors.Program] = {
+        "ask": actors.ask,
+        "ask-chain": actors.ask_chain,
+        "ask-suspend": actors.ask_suspend,
+        "tell": actors.tell,
+        "tell-async": actors.tell_async,
+        "ring": actors.ring,
+        "spawn": actors.spawn_many,
+    }
+    for name, program in programs.items():
+        add(name, program.__doc__, partial(actors.measure, program))
+    add("ask-thread", actors.measure_ask_from_thread.__doc__, actors.measure_ask_from_thread)
+    for shape, (connections, size) in sockets.ECHO_SHAPES.items():
+        summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"
+        add(shape, summary, partial(echo, shape, "reactor"), (*LOOPS, "uvloop streams"))
+    add(
+        "echo-async",
+        "TCP echo through an async handler, 1 KiB on 64 connections",
+        partial(echo, "echo", "reactor async"),
+        ("reactor", "asyncio streams", "uvloop streams"),
+    )
+    idle_actor, idle_connection = actors.idle_actor, sockets.measure_idle_connection
+    add("idle-actor", idle_actor.__doc__, partial(actors.measure, idle_actor), unit="bytes")
+    # No uvloop here: tracemalloc does not see all that libuv allocates.
+    add("idle-connection", idle_connection.__doc__, idle_connection, LOOPS[:2], "bytes")
+    return found

@@ -1,0 +1,45 @@
+"""What a workload is and what measuring it gives."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+
+class BenchError(Exception):
+    """A benchmark was asked for wrongly, or a contender gave a wrong result."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    seconds: float  # for one sample
+    transport: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    value: float
+    p50_us: float | None = None
+    p99_us: float | None = None
+    server_cpu: float | None = None  # near 1 when the server, not the load, is the limit
+
+    @classmethod
+    def with_latencies(cls, value: float, seconds: Sequence[float]) -> Self:
+        cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+        return cls(value, cuts[49] * 1e6, cuts[98] * 1e6)
+
+
+Contender = Callable[[Settings], Sample]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    summary: str
+    contenders: dict[str, Contender]  # "reactor" first
+    unit: str = "ops/s"  # more is better; or "bytes", of which fewer are
+
+
+def expect(got: object, wanted: object) -> None:
+    if got != wanted:
+        raise BenchError(f"wrong result: got {got!r}, expected {wanted!r}")

@@ -1,0 +1,131 @@
+"""Running workloads in interleaved rounds, and reporting them."""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import platform
+import sys
+import sysconfig
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+
+import reactor
+from reactor.bench._model import BenchError, Sample, Settings, Workload
+from reactor.transport import choose_transport
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
+    parser.add_argument("--list", action="store_true", help="name the workloads and stop")
+    parser.add_argument("--quick", action="store_true", help="one short round: rough figures")
+    parser.add_argument("--seconds", type=float, help="length of one sample (default: 1)")
+    parser.add_argument("--rounds", type=int, help="samples to take the median of (default: 3)")
+    parser.add_argument("--transport", help="default: the one that a System would choose")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def run(available: dict[str, Workload], arguments: argparse.Namespace) -> None:
+    if arguments.list:
+        for workload in available.values():
+            print(f"{workload.name:16} {workload.summary}")
+        return
+    names = [name.strip().lower() for name in arguments.workloads] or list(available)
+    for name in names:
+        if name not in available:
+            raise BenchError(f"no workload is called {name!r}; there are {', '.join(available)}")
+    seconds, rounds = (0.25, 1) if arguments.quick else (1.0, 3)
+    seconds = seconds if arguments.seconds is None else arguments.seconds
+    rounds = rounds if arguments.rounds is None else arguments.rounds
+    if not (0 < seconds < math.inf and rounds > 0):
+        raise BenchError("--seconds and --rounds must be positive")
+    settings = Settings(seconds, choose_transport(arguments.transport).name)
+    report = {
+        "python": platform.python_version()
+        + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        "compiled": reactor.compiled,
+        "transport": settings.transport,
+        "seconds": seconds,
+        "rounds": rounds,
+        "workloads": _measure([available[name] for name in names], settings, rounds),
+    }
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_table(report)
+
+
+def _measure(workloads: list[Workload], settings: Settings, rounds: int) -> list[dict[str, Any]]:
+    results = []
+    console = Console(stderr=True)
+    # Drawn between samples only: a refresh thread would compete with what is being timed.
+    with Progress(
+        console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    ) as progress:
+        bar = progress.add_task("", total=rounds * sum(len(each.contenders) for each in workloads))
+        for number, workload in enumerate(workloads, 1):
+            if not console.is_terminal:
+                print(f"[{number}/{len(workloads)}] {workload.name}", file=sys.stderr, flush=True)
+            samples: dict[str, list[Sample]] = {name: [] for name in workload.contenders}
+            for _ in range(rounds):
+                for name, contender in workload.contenders.items():
+                    progress.update(bar, description=f"{workload.name}: {name}", refresh=True)
+                    samples[name].append(contender(settings))
+                    progress.advance(bar)
+            results.append(_summarise(workload, samples))
+    return results
+
+
+def _summarise(workload: Workload, samples: dict[str, list[Sample]]) -> dict[str, Any]:
+    medians = {
+        name: sorted(taken, key=lambda sample: sample.value)[len(taken) // 2]
+        for name, taken in samples.items()
+    }
+    ours = medians["reactor"].value
+    contenders = {
+        name: {
+            **dataclasses.asdict(median),
+            "ratio": median.value / ours if workload.unit == "bytes" else ours / median.value,
+            "samples": [sample.value for sample in samples[name]],
+        }
+        for name, median in medians.items()
+    }
+    return {
+        "name": workload.name,
+        "summary": workload.summary,
+        "unit": workload.unit,
+        "contenders": contenders,
+    }
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    mode = "compiled" if report["compiled"] else "interpreted"
+    figures = (Column(name, justify="right") for name in ("result", "ratio", "p50 µs", "p99 µs"))
+    table = Table(
+        "workload",
+        "contender",
+        *figures,
+        title=f"Python {report['python']}, {mode}, {report['transport']}; {report['machine']}",
+        caption="ratio: how many times better Reactor did",
+        box=box.SIMPLE_HEAD,
+    )
+    for workload in report["workloads"]:
+        unit = " B" if workload["unit"] == "bytes" else "/s"
+        for name, result in workload["contenders"].items():
+            ours = name == "reactor"
+            latencies = (result["p50_us"], result["p99_us"])
+            table.add_row(
+                workload["name"] if ours else "",
+                name,
+                f"{result['value']:,.0f}{unit}",
+                "" if ours else f"{result['ratio']:.2f}x",
+                *("" if latency is None else f"{latency:,.1f}" for latency in latencies),
+                style="bold" if ours else None,
+            )
+    Console().print(table)

@@ -1,0 +1,221 @@
+"""The actor workloads. Each is written once, against whichever `spawn` it is given."""
+
+import asyncio
+import contextlib
+import gc
+import time
+import tracemalloc
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import uvloop
+
+from reactor import Actor, System
+from reactor.bench._model import Sample, Settings, expect
+from reactor.bench._queue_actor import QueueActor
+
+BATCH = 1_000
+RING_SIZE = 503
+RING_HOPS = 10_000
+SPAWNS = 100_000
+IDLE_ACTORS = 10_000
+
+Spawn = Callable[..., Any]
+Program = Callable[[Spawn, float], Awaitable[Sample]]
+
+
+class Counter(Actor):
+    def __init__(self) -> None:
+        self.n = 0
+
+    def add(self, k: int) -> int:
+        self.n += k
+        return self.n
+
+    async def add_async(self, k: int) -> int:
+        self.n += k
+        return self.n
+
+    async def add_after_yield(self, k: int) -> int:
+        await asyncio.sleep(0)
+        self.n += k
+        return self.n
+
+
+class Relay(Actor):
+    def __init__(self, counter: Any) -> None:
+        self.counter = counter
+
+    async def add(self, k: int) -> Any:
+        return await self.counter.ask(Counter.add, k)
+
+
+class Link(Actor):
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def join(self, following: Any) -> None:
+        self.following = following
+
+    def hop(self, left: int, done: asyncio.Future[int]) -> None:
+        if left:
+            self.following.tell(Link.hop, left - 1, done)
+        else:
+            done.set_result(self.index)
+
+
+async def _rate(batch: Callable[[], Awaitable[None]], size: int, seconds: float) -> float:
+    await batch()  # warm up
+    start = time.perf_counter()
+    count = 0
+    while True:
+        await batch()
+        count += size
+        if (elapsed := time.perf_counter() - start) >= seconds:
+            return count / elapsed
+
+
+async def _asks(target: Any, method: object, seconds: float) -> Sample:
+    total = 0
+
+    async def batch() -> None:
+        nonlocal total
+        for _ in range(BATCH):
+            last = await target.ask(method, 1)
+        total += BATCH
+        expect(last, total)
+
+    rate = await _rate(batch, BATCH, seconds)
+    latencies = []  # in a pass of their own: reading the clock costs a good part of an ask
+    for _ in range(2 * BATCH):
+        start = time.perf_counter()
+        await target.ask(method, 1)
+        latencies.append(time.perf_counter() - start)
+    return Sample.with_latencies(rate, latencies)
+
+
+async def _tells(counter: Any, method: object, seconds: float) -> Sample:
+    total = 0
+
+    async def batch() -> None:
+        nonlocal total
+        for _ in range(BATCH):
+            counter.tell(method, 1)
+        total += BATCH
+        expect(await counter.ask(Counter.add, 0), total)
+
+    return Sample(await _rate(batch, BATCH, seconds))
+
+
+async def ask(spawn: Spawn, seconds: float) -> Sample:
+    """ask, one after another"""
+    return await _asks(spawn(Counter), Counter.add, seconds)
+
+
+async def ask_chain(spawn: Spawn, seconds: float) -> Sample:
+    """ask to an async handler that asks another actor"""
+    return await _asks(spawn(Relay, spawn(Counter)), Relay.add, seconds)
+
+
+async def ask_suspend(spawn: Spawn, seconds: float) -> Sample:
+    """ask to a handler that suspends"""
+    return await _asks(spawn(Counter), Counter.add_after_yield, seconds)
+
+
+async def tell(spawn: Spawn, seconds: float) -> Sample:
+    """tell, in bursts of 1,000"""
+    return await _tells(spawn(Counter), Counter.add, seconds)
+
+
+async def tell_async(spawn: Spawn, seconds: float) -> Sample:
+    """tell to an async handler, in bursts of 1,000"""
+    return await _tells(spawn(Counter), Counter.add_async, seconds)
+
+
+async def ring(spawn: Spawn, seconds: float) -> Sample:
+    """a token's hops round a ring of 503 actors"""
+    links = [spawn(Link, index) for index in range(RING_SIZE)]
+    for index, link in enumerate(links):
+        await link.ask(Link.join, links[(index + 1) % RING_SIZE])
+
+    async def batch() -> None:
+        done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        links[0].tell(Link.hop, RING_HOPS, done)
+        expect(await done, RING_HOPS % RING_SIZE)
+
+    return Sample(await _rate(batch, RING_HOPS, seconds))
+
+
+async def _spawn_counters(spawn: Spawn, count: int) -> list[Any]:
+    counters = [spawn(Counter) for _ in range(count)]
+    expect(await counters[-1].ask(Counter.add, 1), 1)  # so all have started
+    return counters
+
+
+async def spawn_many(spawn: Spawn, seconds: float) -> Sample:
+    """spawn 100,000 actors"""
+    start = time.perf_counter()
+    counters = await _spawn_counters(spawn, SPAWNS)
+    return Sample(len(counters) / (time.perf_counter() - start))
+
+
+async def idle_actor(spawn: Spawn, seconds: float) -> Sample:
+    """memory of an idle actor that has handled a message"""
+    tracemalloc.start()
+    try:
+        counters = await _spawn_counters(spawn, IDLE_ACTORS)
+        for counter in counters:
+            await counter.ask(Counter.add, 1)
+        gc.collect()
+        return Sample(tracemalloc.get_traced_memory()[0] / IDLE_ACTORS)
+    finally:
+        tracemalloc.stop()
+
+
+@contextlib.asynccontextmanager
+async def _spawner(contender: str, settings: Settings) -> AsyncIterator[Spawn]:
+    if contender == "reactor":
+        async with System(transport=settings.transport) as system:
+            yield system.spawn
+    else:
+        yield QueueActor  # the runner cancels their tasks
+
+
+def measure(program: Program, contender: str, settings: Settings) -> Sample:
+    async def main() -> Sample:
+        async with _spawner(contender, settings) as spawn:
+            return await program(spawn, settings.seconds)
+
+    gc.collect()
+    factory = None if contender == "asyncio" else uvloop.new_event_loop
+    with asyncio.Runner(loop_factory=factory) as runner:
+        return runner.run(main())
+
+
+def measure_ask_from_thread(contender: str, settings: Settings) -> Sample:
+    """ask from another thread, blocking on each result"""
+
+    def asks(call: Callable[[], int]) -> Sample:
+        latencies: list[float] = []
+        begun = start = time.perf_counter()
+        while start - begun < settings.seconds or len(latencies) < 2:
+            expect(call(), len(latencies) + 1)
+            end = time.perf_counter()
+            latencies.append(end - start)
+            start = end
+        return Sample.with_latencies(len(latencies) / (start - begun), latencies)
+
+    async def program(spawn: Spawn, seconds: float) -> Sample:
+        counter = spawn(Counter)
+        if contender == "reactor":
+            return await asyncio.to_thread(asks, lambda: counter.ask(Counter.add, 1).result())
+        loop = asyncio.get_running_loop()
+
+        async def ask_there() -> Any:
+            return await counter.ask(Counter.add, 1)
+
+        return await asyncio.to_thread(
+            asks, lambda: asyncio.run_coroutine_threadsafe(ask_there(), loop).result()
+        )
+
+    return measure(program, contender, settings)

@@ -1,0 +1,6 @@
+"""Codecs that turn a channel's bytes into messages."""
+
+from reactor.codecs._lines import Lines
+from reactor.net import Codec, CodecError
+
+__all__ = ["Codec", "CodecError", "Lines"]

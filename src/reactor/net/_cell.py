@@ -1,0 +1,99 @@
+"""The cell of a channel actor, which has connections to serve as well as a mailbox."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from reactor._core.cell import Cell
+from reactor._core.scheduler import RunQueue
+from reactor.net._channel import Channel
+from reactor.net._connection import Connection
+from reactor.net._session import Hooks, Session
+
+if TYPE_CHECKING:
+    from reactor.net._codec import Codec
+
+
+class ChannelsCell(Cell):
+    def __init__(self, *args: Any) -> None:
+        Cell.__init__(self, *args)
+        self.queue = self.thread.channel_actors
+        self.hooks = Hooks(self.kind)
+        self.ready = RunQueue()
+        self.incoming: dict[Session, None] = {}
+        self.outgoing: dict[Session, None] = {}
+        self.arrivals: list[Session] = []  # accepted for an instance that has yet to start
+        self.on_gone: Callable[[], object] | None = None
+        self.serving = self.releasing = self.channels_first = False
+
+    def adopt(
+        self, connection: Connection, codec: Codec | None, context: Context, accepted: bool
+    ) -> Channel:
+        session = Session(self, self.ready, self.hooks, connection, codec, context, accepted)
+        channel = session.channel = Channel(session)
+        if accepted and not self.serving:
+            self.arrivals.append(session)
+            return channel
+        (self.incoming if accepted else self.outgoing)[session] = None
+        if self.releasing and not self.incoming:
+            session.drain()
+        session.notify()
+        return channel
+
+    def forget(self, session: Session) -> None:
+        (self.incoming if session.accepted else self.outgoing).pop(session, None)
+        if self.releasing and not self.incoming:
+            if not self.outgoing:
+                self.releasing = False
+                self.wake()
+            elif session.accepted:
+                self.release_resources(None)
+
+    def has_work(self) -> bool:
+        return self.ready.size() > 0 or Cell.has_work(self)
+
+    def run(self) -> None:
+        # Taking turns to go first keeps a flood of either kind from starving the other.
+        self.channels_first = not self.channels_first
+        if not self.channels_first and Cell.has_work(self):
+            Cell.run(self)
+            return
+        thread = self.thread
+        while not self.busy and self.ready.size() and thread.time < thread.deadline:
+            self.ready.pop().run()
+        Cell.run(self)
+
+    def started(self) -> None:
+        self.serving = True
+        arrivals, self.arrivals = self.arrivals, []
+        for session in arrivals:
+            self.incoming[session] = None
+            session.notify()
+
+    def holds_resources(self) -> bool:
+        return bool(self.incoming or self.outgoing)
+
+    def release_resources(self, error: BaseException | None) -> None:
+        self.serving = False
+        self.releasing = self.holds_resources()
+        if error is None:
+            # Outgoing channels go last: the requests being finished may need them.
+            for session in list(self.incoming or self.outgoing):
+                session.drain()
+        else:
+            for session in [*self.incoming, *self.outgoing]:
+                session.abort(error)
+
+    def drop_resources(self) -> None:
+        sessions = [*self.incoming, *self.outgoing]
+        if self.stopping:
+            sessions += self.arrivals
+            self.arrivals = []
+        for session in sessions:
+            session.abort(self.stopped_error())
+            session.forget()
+        if self.stopping and self.on_gone is not None:
+            on_gone, self.on_gone = self.on_gone, None
+            on_gone()

@@ -1,0 +1,61 @@
+"""The wait between `close()` and closing the descriptor.
+
+Closing a socket on which bytes still arrive resets it, and the reset destroys whatever the peer
+has not received. So the socket stays open until the peer has confirmed every byte, for as long
+as it keeps confirming some. The kernel has no event for that, hence the timer.
+"""
+
+from __future__ import annotations
+
+import socket
+import time
+from asyncio import TimerHandle
+from typing import TYPE_CHECKING
+
+from reactor.net import _sockets
+
+if TYPE_CHECKING:
+    from reactor.net._connection import Connection
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.5
+
+
+class Linger:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._timer: TimerHandle | None = None
+        self._pause = FIRST_PAUSE
+        self._confirmed = -2
+        self._progress_at = 0.0
+
+    def look(self) -> None:
+        self.cancel()
+        connection = self._connection
+        unconfirmed = _sockets.unacknowledged(connection.sock)
+        # The FIN counts as one byte. Once the peer has ended too, nothing can cause a reset.
+        if connection.shut and (unconfirmed <= 1 or connection.peer_ended):
+            connection.release(None)
+            return
+        code = connection.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            connection.release(_sockets.os_error(code))
+            return
+        now = time.monotonic()
+        confirmed = connection.outbound.sent - unconfirmed
+        if confirmed > self._confirmed:
+            self._confirmed, self._progress_at = confirmed, now
+        timeout = connection.options.close_timeout
+        time_left = self._progress_at + timeout - now
+        if time_left <= 0:
+            _sockets.reset_on_close(connection.sock)
+            connection.release(TimeoutError(f"the peer took no data for {timeout:g} s after close"))
+            return
+        thread = connection.thread
+        pause = min(self._pause, time_left)
+        self._timer = thread.loop.call_later(pause, self.look, context=thread.context)
+        self._pause = min(self._pause * 2, LONGEST_PAUSE)
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None

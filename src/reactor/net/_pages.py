@@ -1,0 +1,63 @@
+"""The pages in which small writes are gathered, and their three-level pool."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+PAGE_SIZE = 16 * 1024
+LOCAL_PAGES = 128
+SHARED_PAGES = 512
+
+# Shared by every thread. Its appends and pops are atomic, and `maxlen` frees the excess.
+_shared: deque[Page] = deque(maxlen=SHARED_PAGES)
+
+
+class PageStats(NamedTuple):
+    in_use: int  # held by connections with unsent bytes
+    local: int  # free, in this system's own pool
+    shared: int  # free, in the pool of the process
+    allocated: int  # how often both pools were empty
+
+
+class Page:
+    def __init__(self) -> None:
+        self.data = bytearray(PAGE_SIZE)
+        self.view = memoryview(self.data)
+        self.used = 0
+
+
+class PagePool:
+    """One thread's pages: its own first, then the shared ones, then the allocator's."""
+
+    def __init__(self) -> None:
+        self.free: list[Page] = []
+        self.in_use = 0
+        self.allocated = 0
+
+    def take(self) -> Page:
+        if self.free:
+            page = self.free.pop()
+        else:
+            try:
+                page = _shared.pop()
+            except IndexError:
+                page = Page()
+                self.allocated += 1
+        page.used = 0
+        self.in_use += 1
+        return page
+
+    def give(self, page: Page) -> None:
+        self.in_use -= 1
+        if len(self.free) < LOCAL_PAGES:
+            self.free.append(page)
+        else:
+            _shared.append(page)
+
+    def close(self) -> None:
+        _shared.extend(self.free)
+        self.free.clear()
+
+    def stats(self) -> PageStats:
+        return PageStats(self.in_use, len(self.free), len(_shared), self.allocated)

@@ -1,0 +1,27 @@
+"""What a runtime holds for the network: its pages, and the sockets that no actor owns."""
+
+from collections.abc import Callable
+
+from reactor._core.runtime import Runtime
+from reactor.net._pages import PagePool
+from reactor.transport import TransportFactory
+
+
+class NetRuntime(Runtime):
+    def __init__(
+        self, system: object, transport: TransportFactory, io_ratio: int, grace: float
+    ) -> None:
+        super().__init__(system, transport, io_ratio, grace)
+        self.pages = PagePool()
+        self.listeners: set[Callable[[], object]] = set()  # how to close each
+        self.connects: set[Callable[[], object]] = set()
+
+    def close_doors(self) -> None:
+        while self.listeners:
+            self.listeners.pop()()
+
+    def close(self) -> None:
+        while self.connects:
+            self.connects.pop()()
+        super().close()
+        self.pages.close()

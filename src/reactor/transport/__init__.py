@@ -1,0 +1,18 @@
+"""The interface that a transport implements, and how one is chosen."""
+
+from reactor._errors import TransportError
+from reactor._mode import follow_mode
+from reactor.transport._discovery import TransportInfo, choose_transport, list_transports
+from reactor.transport._spi import IoHandle, IoHandler, IoRegistration, TransportFactory
+
+__all__ = [
+    "IoHandle",
+    "IoHandler",
+    "IoRegistration",
+    "TransportError",
+    "TransportFactory",
+    "TransportInfo",
+    "choose_transport",
+    "follow_mode",
+    "list_transports",
+]

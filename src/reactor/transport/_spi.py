@@ -1,0 +1,91 @@
+"""The transport SPI. The core starts operations; a transport calls back with their results.
+
+Everything but `TransportFactory` is used from one thread only. Callbacks come from `poll`,
+except where a method says otherwise, and may call any method of any registration.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from socket import socket
+from typing import Any, Protocol
+
+
+class IoHandle(Protocol):
+    """The core's side of a socket. It needs only the callbacks of the operations it starts."""
+
+    def accepted(self, descriptor: int) -> None:
+        """A connection has come in. The handle owns the descriptor."""
+
+    def connected(self) -> None: ...
+
+    def received(self, data: bytes) -> None:
+        """Bytes have come in. `b""` is the end of the stream, and reading stops."""
+
+    def flushed(self, count: int) -> None:
+        """The flush that returned 0 has sent this many bytes, at least one."""
+
+    def failed(self, error: OSError) -> None:
+        """An operation failed, and every operation on this socket has stopped."""
+
+    def closed(self) -> None:
+        """The socket is closed and its buffers are let go. This is the last callback."""
+
+
+class IoRegistration(Protocol):
+    """The transport's side of a socket."""
+
+    def accept(self) -> None:
+        """Accept connections on a bound, listening socket until it fails or is closed."""
+
+    def connect(self, address: Any) -> None:
+        """Connect to a numeric socket address. May raise `OSError`."""
+
+    def read(self, size: int) -> None:
+        """Keep reading, about `size` bytes at a time; 0 pauses. Reads under way still arrive."""
+
+    def flush(self, buffers: list[bytes | memoryview]) -> int:
+        """Send the start of 1 to 64 non-empty buffers, and return how many bytes that was.
+
+        0 means that `flushed` will tell; until then the buffers stay as they are and no other
+        flush is started. May raise `OSError`.
+        """
+
+    def close(self) -> None:
+        """Stop everything and close the socket. Called once; `closed` may come from within."""
+
+
+class IoHandler(Protocol):
+    """One thread's sockets, behind one descriptor that the host loop watches."""
+
+    def start(self, watch: Callable[[int], None]) -> None:
+        """Call `watch` with the descriptor that is readable when `poll` has work.
+
+        To change descriptors, call it again before closing the old one.
+        """
+
+    def register(self, sock: socket, handle: IoHandle) -> IoRegistration:
+        """Take over a non-blocking socket. The core still sets options and calls `shutdown`."""
+
+    def poll(self) -> None:
+        """Make the callbacks that are due, without blocking. Work left over stays readable."""
+
+    def close(self) -> None:
+        """Release the handler. Every registration has been closed."""
+
+    def abandon(self) -> None:
+        """In a forked child: close every descriptor, and touch nothing the parent shares."""
+
+
+class TransportFactory(ABC):
+    """What an entry point in the group `reactor.transports` names. Called with no arguments."""
+
+    name: str
+    rank: int  # the automatic choice takes the highest that is available
+
+    def unavailable_reason(self) -> str | None:
+        """Why it cannot work on this machine, or None if it can."""
+        return None
+
+    @abstractmethod
+    def open_io_handler(self) -> IoHandler:
+        """Called on the thread that will use the handler."""

@@ -1,0 +1,190 @@
+"""Turns a selector's readiness into the SPI's completions."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import selectors
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from reactor_nio._keys import Selectable, SelectedKeys
+
+if TYPE_CHECKING:
+    from reactor.transport import IoHandle
+
+READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
+ACCEPTS_PER_POLL = 64
+
+logger = logging.getLogger("reactor")
+
+
+class NioHandler:
+    def __init__(self, rebuild_after: int) -> None:
+        self.selector: Any = selectors.DefaultSelector()
+        self.keys = SelectedKeys()
+        self.registrations: set[NioRegistration] = set()
+        self.rebuild_after = rebuild_after
+        self.empty_polls = 0
+
+    def start(self, watch: Callable[[int], None]) -> None:
+        self.watch = watch
+        watch(self.selector.fileno())
+
+    def register(self, sock: socket.socket, handle: IoHandle) -> NioRegistration:
+        registration = NioRegistration(self, sock, handle)
+        self.registrations.add(registration)
+        return registration
+
+    def poll(self) -> None:
+        self.keys.fill(self.selector.select(0))
+        if self.keys.size:
+            self.empty_polls = 0
+            self.keys.process()
+            return
+        self.empty_polls += 1
+        if self.empty_polls >= self.rebuild_after:
+            self.empty_polls = 0
+            self.rebuild()
+
+    def rebuild(self) -> None:
+        """A selector that keeps waking with nothing holds an entry that we cannot remove."""
+        logger.warning("the selector woke %d times with nothing; rebuilding it", self.rebuild_after)
+        with contextlib.ExitStack() as to_close:
+            fresh: Any = to_close.enter_context(selectors.DefaultSelector())
+            for key in self.selector.get_map().values():
+                fresh.register(key.fd, key.events, key.data)
+            self.watch(fresh.fileno())
+            to_close.pop_all()
+        self.selector.close()
+        self.selector = fresh
+
+    def close(self) -> None:
+        self.selector.close()
+
+    def abandon(self) -> None:
+        for registration in self.registrations:
+            registration.sock.close()
+        with contextlib.suppress(OSError):  # a kqueue is not inherited
+            self.selector.close()
+
+
+class NioRegistration(Selectable):
+    def __init__(self, handler: NioHandler, sock: socket.socket, handle: IoHandle) -> None:
+        self.handler = handler
+        self.sock = sock
+        self.descriptor = sock.fileno()
+        self.handle: Any = handle
+        self.received: Any = None
+        self.interest = 0
+        self.read_size = 0
+        self.unsent: list[bytes | memoryview] | None = None
+        self.accepting = self.connecting = False
+
+    def accept(self) -> None:
+        self.accepting = True
+        self.update_interest()
+
+    def connect(self, address: Any) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self.sock.connect(address)
+        self.connecting = True
+        self.update_interest()
+
+    def read(self, size: int) -> None:
+        self.received = self.handle.received
+        self.read_size = size
+        self.update_interest()
+
+    def flush(self, buffers: list[bytes | memoryview]) -> int:
+        count = self.send(buffers)
+        if not count:
+            self.unsent = buffers
+            self.update_interest()
+        return count
+
+    def close(self) -> None:
+        self.stop()
+        self.handler.registrations.discard(self)
+        self.sock.close()
+        handle = self.handle
+        self.handle = self.received = None
+        handle.closed()
+
+    def stop(self) -> None:
+        self.accepting = self.connecting = False
+        self.read_size = 0
+        self.unsent = None
+        self.update_interest()
+
+    def update_interest(self) -> None:
+        interest = READ if self.accepting or self.read_size else 0
+        if self.connecting or self.unsent is not None:
+            interest |= WRITE
+        if interest == self.interest:
+            return
+        selector = self.handler.selector
+        if not self.interest:
+            selector.register(self.descriptor, interest, self)
+        elif interest:
+            selector.modify(self.descriptor, interest, self)
+        else:
+            selector.unregister(self.descriptor)
+        self.interest = interest
+
+    def send(self, buffers: list[bytes | memoryview]) -> int:
+        try:
+            if len(buffers) == 1:
+                return self.sock.send(buffers[0], SEND_FLAGS)
+            return self.sock.sendmsg(buffers, (), SEND_FLAGS)
+        except BlockingIOError:
+            return 0
+
+    def ready(self, events: int) -> None:
+        # A callback may have stopped this registration since the poll, so each step checks.
+        try:
+            if events & READ:
+                if self.read_size:
+                    self.receive()
+                elif self.accepting:
+                    self.accept_some()
+            if events & WRITE:
+                if self.connecting:
+                    self.finish_connect()
+                elif self.unsent is not None:
+                    self.finish_flush(self.unsent)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.stop()
+            self.handle.failed(error)
+
+    def receive(self) -> None:
+        data = self.sock.recv(self.read_size)
+        if not data:
+            self.read(0)
+        self.received(data)
+
+    def accept_some(self) -> None:
+        for _ in range(ACCEPTS_PER_POLL):
+            if self.accepting:
+                with contextlib.suppress(ConnectionAbortedError):
+                    self.handle.accepted(self.sock.accept()[0].detach())
+
+    def finish_connect(self) -> None:
+        code = self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+        self.connecting = False
+        self.update_interest()
+        self.handle.connected()
+
+    def finish_flush(self, buffers: list[bytes | memoryview]) -> None:
+        count = self.send(buffers)
+        if count:
+            self.unsent = None
+            self.update_interest()
+            self.handle.flushed(count)
