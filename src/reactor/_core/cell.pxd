@@ -6,7 +6,8 @@ from reactor._core.mailbox cimport Mailbox
 from reactor._core.message cimport Message, Recipient, ReplyCore
 from reactor._core.scheduler cimport ActorThread, RunQueue
 
-cdef int MAX_HAND_OFF_DEPTH
+cdef int MAX_HAND_OFF_DEPTH, SPARE_MESSAGES
+cdef object UNSET, task_done, task_result
 
 
 cdef class Cell(Recipient):
@@ -22,13 +23,19 @@ cdef class Cell(Recipient):
     cdef public dict children
     cdef public bint stopping
     cdef RunQueue queue
+    cdef object last_method
+    cdef Handler last_handler
     cdef Py_ssize_t serial
     cdef bint step_due
 
     cpdef build(self)
     @cython.final
-    @cython.locals(mailbox=Mailbox)
-    cdef tell(self, Message message)
+    cdef Handler resolve(self, method)
+    @cython.final
+    @cython.locals(message=Message, is_current=bint)
+    cdef tell(self, method, tuple args)
+    @cython.final
+    cdef recycle(self, Message message)
     cdef tell_from_afar(self, Message message)
     cpdef collect(self, Message message)
     @cython.final

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from reactor._core.lifecycle import Host, Life
 
 MAX_HAND_OFF_DEPTH = 16
+SPARE_MESSAGES = 1024
+UNSET = object()
+
+task_done, task_result = Task.done, Task.result  # spares a lookup for each async call
 
 
 class Cell(Recipient):
@@ -49,6 +53,7 @@ class Cell(Recipient):
         self.args = args
         self.instance: Any = None
         self.ref: Any = None
+        self.last_method: object = UNSET
         self.children: dict[object, Cell] | None = None  # by name, or else by themselves
         self.tasks: dict[Task[Any], Message] | None = None  # suspended handlers
         self.steps: Iterator[None] | None = None
@@ -76,18 +81,35 @@ class Cell(Recipient):
 
     # Taking messages
 
-    def tell(self, message: Message) -> None:
-        mailbox = self.mailbox
+    def resolve(self, method: object) -> Handler:
         if not self.thread.is_current():
+            return self.kind.resolve(method)
+        if method is not self.last_method:
+            self.last_handler = self.kind.resolve(method)
+            self.last_method = method
+        return self.last_handler
+
+    def tell(self, method: object, args: tuple[Any, ...]) -> None:
+        handler = self.resolve(method)
+        thread = self.thread
+        is_current = thread.is_current()
+        if is_current and thread.spare_count:
+            message: Message = thread.spare_message
+            thread.spare_message = message.next
+            thread.spare_count -= 1
+        else:
+            message = Message.__new__(Message)
+        message.prepare(handler, args, primitives.copy_context())
+        if not is_current:
             self.tell_from_afar(message)
             return
-        self.thread.catch_up()
+        thread.catch_up()
         if self.stopping:
             self.refuse(message)
-        elif mailbox.is_full():
+        elif self.mailbox.is_full():
             raise self.full_error()
         else:
-            mailbox.push(message)
+            self.mailbox.push(message)
             self.wake_for_message()
 
     def tell_from_afar(self, message: Message) -> None:
@@ -213,10 +235,10 @@ class Cell(Recipient):
             # A plain method may return what an async one would: a decorator's, for one.
             if handler.is_async or primitives.is_coroutine(value) or type(value) is ReplyCore:
                 task = self.thread.start_task(value, message.context)
-                if not task.done():
+                if not task_done(task):
                     self.suspend(task, message)
                     return
-                value = task.result()
+                value = task_result(task)
         except BaseException as error:
             self.busy = False
             if isinstance(error, (KeyboardInterrupt, SystemExit)):
@@ -224,13 +246,23 @@ class Cell(Recipient):
             self.handler_failed(message, error)
         else:
             self.busy = False
-            message.returned(value)
+            if type(message) is Message:
+                self.recycle(message)
+            else:
+                message.returned(value)
+
+    def recycle(self, message: Message) -> None:
+        """Nothing else refers to a tell that has been handled, so the next one can reuse it."""
+        thread = self.thread
+        if thread.spare_count < SPARE_MESSAGES:
+            message.args = message.context = None  # type: ignore[assignment]
+            message.next = thread.spare_message
+            thread.spare_message = message
+            thread.spare_count += 1
 
     def call_hook(self, handler: Handler) -> ReplyCore:
         reply = ReplyCore(self.thread)
-        reply.handler = handler
-        reply.args = ()
-        reply.context = self.host.context.copy()
+        reply.prepare(handler, (), self.host.context.copy())
         reply.is_ask = True
         self.deliver(reply)
         return reply
@@ -318,9 +350,7 @@ class Cell(Recipient):
 
 def as_send(cell: Cell, message: Message) -> ReplyCore:
     reply = ReplyCore(cell.thread)
-    reply.handler = message.handler
-    reply.args = message.args
-    reply.context = message.context
+    reply.prepare(message.handler, message.args, message.context)
     return reply
 
 

@@ -22,6 +22,8 @@ cdef class Message:
     cdef Message next
     cdef readonly bint interrupted
 
+    @cython.final
+    cdef prepare(self, Handler handler, tuple args, context)
     cdef bint is_unwanted(self) except -1
     cdef returned(self, value)
     cdef bint raised(self, error) except -1
@@ -39,6 +41,7 @@ cdef class ReplyCore(Message):
     cdef object value, future, timer, unclaimed, steps
     cdef list callbacks
 
+    cdef begin(self, ActorThread thread)
     cpdef succeed(self, value)
     cdef finish(self, int state, value)
     cpdef outcome(self)

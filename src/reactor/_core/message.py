@@ -37,7 +37,11 @@ class Message:
     next: Message | None  # owned by the mailbox
     interrupted: bool  # its task was cancelled by us
 
-    def __init__(self) -> None:
+    def prepare(self, handler: Handler, args: tuple[Any, ...], context: Context) -> None:
+        """In place of `__init__`, which compiled code could only reach through Python."""
+        self.handler = handler
+        self.args = args
+        self.context = context
         self.next = None
         self.interrupted = False
 
@@ -90,10 +94,14 @@ class ReplyCore(Message):
     steps: Generator[Any, Any, Any] | None  # set when a Task drives it as its coroutine
 
     def __init__(self, thread: ActorThread) -> None:
+        self.handler = None  # type: ignore[assignment]
+        self.begin(thread)
+
+    def begin(self, thread: ActorThread) -> None:
         self.thread = thread
-        self.handler = self.recipient = self.next = None  # type: ignore[assignment]
-        self.future = self.timer = self.callbacks = self.unclaimed = self.steps = None
-        self.is_ask = self.given_up = self.interrupted = False
+        self.recipient = self.future = self.timer = None
+        self.callbacks = self.unclaimed = self.steps = None
+        self.is_ask = self.given_up = False
         self.state = PENDING
         self.deadline = 0
 

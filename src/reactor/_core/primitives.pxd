@@ -35,16 +35,21 @@ cdef extern from *:
         return result;
     }
 
+    #define reactor_call_with_options(function, argument, options) \\
+        PyObject_VectorcallDict(function, (PyObject *[]){argument}, 1, options)
+
     #define reactor_copy_bytes(target, offset, source, start, count) \\
         memcpy(PyByteArray_AS_STRING(target) + (offset), PyBytes_AS_STRING(source) + (start), count)
     """
     double now "reactor_now"() noexcept
     unsigned long thread_id "(unsigned long)pthread_self"() noexcept
     object copy_context "PyContext_CopyCurrent"()
+    object copy_of "PyContext_Copy"(object)
     int set_attribute "PyObject_GenericSetAttr"(object, object, object) except -1
     bint is_coroutine "PyCoro_CheckExact"(object) noexcept
     object call_method "reactor_call_method"(object, object, tuple)
     object call_method_in "reactor_call_method_in"(object, object, object, tuple)
+    object call_with_options "reactor_call_with_options"(object, object, dict)
     void copy_bytes "reactor_copy_bytes"(
         bytearray, Py_ssize_t, bytes, Py_ssize_t, Py_ssize_t
     ) noexcept

@@ -13,6 +13,7 @@ from typing import Any
 now = time.monotonic
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
+copy_of = contextvars.Context.copy
 set_attribute = object.__setattr__
 
 
@@ -31,6 +32,11 @@ def call_method_in(
     args: tuple[Any, ...],
 ) -> Any:
     return context.run(function, instance, *args)
+
+
+def call_with_options(function: Callable[..., Any], argument: object, options: dict[str, Any]) -> Any:
+    """The C form hands over `options` without a copy."""
+    return function(argument, **options)
 
 
 def copy_bytes(target: bytearray, offset: int, source: bytes, start: int, count: int) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, Unpack, o
 
 from reactor._core import calls, lifecycle, primitives
 from reactor._core.cell import Cell
-from reactor._core.message import Message, ReplyCore
+from reactor._core.message import ReplyCore
 
 if TYPE_CHECKING:
     from reactor._core.reply import Reply
@@ -25,12 +25,7 @@ class RefCore:
 
     def tell(self, method: Any, /, *args: Any) -> None:
         """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
-        cell = self._cell
-        message = Message()
-        message.handler = cell.kind.resolve(method)
-        message.args = args
-        message.context = primitives.copy_context()
-        cell.tell(message)
+        self._cell.tell(method, args)
 
     def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
@@ -128,10 +123,9 @@ def ref_of(cell: Cell) -> Any:
 def request(
     cell: Cell, method: object, args: tuple[Any, ...], timeout: float | None, is_ask: bool
 ) -> ReplyCore:
-    reply = ReplyCore(cell.thread)
-    reply.handler = cell.kind.resolve(method)
-    reply.args = args
-    reply.context = primitives.copy_context()
+    reply = ReplyCore.__new__(ReplyCore)
+    reply.begin(cell.thread)
+    reply.prepare(cell.resolve(method), args, primitives.copy_context())
     reply.recipient = cell
     reply.is_ask = is_ask
     if timeout is not None:

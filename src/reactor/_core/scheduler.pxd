@@ -3,8 +3,7 @@ cimport cython
 from reactor._core cimport primitives
 from reactor._core.inbox cimport Inbox
 
-cdef double ACTOR_SLICE, PHASE_BUDGET
-cdef bint EAGER_TASKS
+cdef double ACTOR_SLICE, PHASE_BUDGET, STAY_AWAKE
 cdef object Task
 
 
@@ -32,11 +31,13 @@ cdef class ActorThread:
     cdef readonly bint forked
     cdef unsigned long ident
     cdef RunQueue channel_actors, state_actors, flushes
-    cdef double state_share, time, deadline
-    cdef int depth, watched
-    cdef Py_ssize_t spawned
-    cdef bint turn_requested, in_turn, backlog_served
-    cdef object requested_turn_callback, poll
+    cdef double state_share, time, deadline, io_ended
+    cdef int depth, watched, naps_owed
+    cdef Py_ssize_t spawned, spare_count
+    cdef object spare_message
+    cdef dict task_options
+    cdef bint turn_requested, in_turn, backlog_served, staying_awake
+    cdef object requested_turn_callback, stay_awake_callback, poll
 
     cpdef bint is_current(self) except -1
     cpdef catch_up(self)

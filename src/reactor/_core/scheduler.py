@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 ACTOR_SLICE = 100e-6  # also the least that state actors get in a turn
 PHASE_BUDGET = 500e-6  # for channel actors, state actors without I/O, and hand-offs outside a turn
-EAGER_TASKS = sys.version_info >= (3, 12)
+STAY_AWAKE = 30e-6
+NAPS_AFTER_VAIN_WAIT = 64
 
 
 class Runnable:
@@ -79,10 +80,19 @@ class ActorThread:
         self.deadline = 0.0  # when the running slice ends; 0 before the first hand-off
         self.depth = 0
         self.spawned = 0
+        self.spare_message: Any = None  # a chain of `spare_count`
+        self.spare_count = 0
+        self.task_options: dict[str, object] = {"loop": loop}
+        if sys.version_info >= (3, 12):
+            self.task_options["eager_start"] = True
         self.turn_requested = False
         self.in_turn = False
         self.backlog_served = False
+        self.io_ended = 0.0
+        self.staying_awake = False
+        self.naps_owed = 0
         self.watched = -1
+        self.stay_awake_callback = self.stay_awake
         self.requested_turn_callback = self.on_requested_turn
         self.poll = io.poll
         io.start(self.watch)
@@ -135,13 +145,28 @@ class ActorThread:
         return not self.slice_spent()
 
     def start_task(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> Task[Any]:
-        if EAGER_TASKS:
-            return Task(coroutine, loop=self.loop, context=context, eager_start=True)  # type: ignore[call-arg, unused-ignore]
-        return Task(coroutine, loop=self.loop, context=context)
+        self.task_options["context"] = context  # one dict for all, as building one is slow
+        task: Task[Any] = primitives.call_with_options(Task, coroutine, self.task_options)
+        return task
 
     def on_readable(self) -> None:
+        brisk = primitives.now() - self.io_ended < STAY_AWAKE
         self.turn(True)
         self.backlog_served = self.state_actors.size() > 0
+        self.io_ended = primitives.now()
+        if self.naps_owed:
+            self.naps_owed -= 1
+        elif brisk and not self.staying_awake:
+            self.staying_awake = True
+            self.stay_awake()
+
+    def stay_awake(self) -> None:
+        """Keep the host loop from sleeping while I/O comes faster than a core takes to wake."""
+        if primitives.now() - self.io_ended < STAY_AWAKE:
+            self.loop.call_soon(self.stay_awake_callback, context=self.context)
+        else:  # in vain: the traffic has ebbed, or the peer needs this very core
+            self.staying_awake = False
+            self.naps_owed = NAPS_AFTER_VAIN_WAIT
 
     def on_inbox(self) -> None:
         self.in_turn = True  # a turn follows, so the calls need not ask for one
@@ -180,6 +205,7 @@ class ActorThread:
         finally:
             self.in_turn = False
             self.deadline = 0
+            self.task_options["context"] = None
             if self.state_actors.size() or self.channel_actors.size() or self.flushes.size():
                 self.request_turn()
 

@@ -22,6 +22,7 @@ class Sample:
     p50_us: float | None = None
     p99_us: float | None = None
     server_cpu: float | None = None  # near 1 when the server, not the load, is the limit
+    stolen: float = 0.0  # the share of a core that a hypervisor took meanwhile
 
     @classmethod
     def with_latencies(cls, value: float, seconds: Sequence[float]) -> Self:

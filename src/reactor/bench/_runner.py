@@ -17,6 +17,7 @@ from rich.table import Column, Table
 
 import reactor
 from reactor.bench._model import BenchError, Sample, Settings, Workload
+from reactor.bench._steal import TOLERATED, undisturbed
 from reactor.transport import choose_transport
 
 
@@ -76,7 +77,7 @@ def _measure(workloads: list[Workload], settings: Settings, rounds: int) -> list
             for _ in range(rounds):
                 for name, contender in workload.contenders.items():
                     progress.update(bar, description=f"{workload.name}: {name}", refresh=True)
-                    samples[name].append(contender(settings))
+                    samples[name].append(undisturbed(contender, settings))
                     progress.advance(bar)
             results.append(_summarise(workload, samples))
     return results
@@ -112,7 +113,7 @@ def _print_table(report: dict[str, Any]) -> None:
         "contender",
         *figures,
         title=f"Python {report['python']}, {mode}, {report['transport']}; {report['machine']}",
-        caption="ratio: how many times better Reactor did",
+        caption="ratio: how many times better Reactor did. *: disturbed by the hypervisor.",
         box=box.SIMPLE_HEAD,
     )
     for workload in report["workloads"]:
@@ -123,7 +124,7 @@ def _print_table(report: dict[str, Any]) -> None:
             table.add_row(
                 workload["name"] if ours else "",
                 name,
-                f"{result['value']:,.0f}{unit}",
+                f"{result['value']:,.0f}{unit}{'*' * (result['stolen'] > TOLERATED)}",
                 "" if ours else f"{result['ratio']:.2f}x",
                 *("" if latency is None else f"{latency:,.1f}" for latency in latencies),
                 style="bold" if ours else None,

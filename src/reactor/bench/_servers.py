@@ -6,6 +6,7 @@ bytes that tracemalloc sees, and it ends with its input.
 
 import asyncio
 import gc
+import os
 import sys
 import time
 import tracemalloc
@@ -48,10 +49,19 @@ async def echo_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 
 async def report(port: int) -> None:
     print(port, flush=True)
-    while await asyncio.to_thread(sys.stdin.readline):
+    ended = asyncio.Event()
+
+    def on_input() -> None:
+        if not os.read(0, 1):
+            ended.set()
+            return
         if tracemalloc.is_tracing():
             gc.collect()
         print(time.process_time(), tracemalloc.get_traced_memory()[0], flush=True)
+
+    asyncio.get_running_loop().add_reader(0, on_input)
+    await ended.wait()
+    asyncio.get_running_loop().remove_reader(0)
 
 
 async def serve(kind: str, transport: str) -> None:

@@ -1,5 +1,6 @@
 cimport cython
 
+from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport Handler
 from reactor._core.message cimport Message, ReplyCore

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
+from reactor._core import primitives
 from reactor._core.cell import Cell
 from reactor._core.handlers import Handler
 from reactor._core.log import logger
@@ -204,11 +205,9 @@ class Session(Consumer):
     def call(self, handler: Handler | None, args: tuple[Any, ...]) -> None:
         if handler is None or self.cell.instance is None:
             return
-        call = Call()
+        call = Call.__new__(Call)
+        call.prepare(handler, args, primitives.copy_of(self.context))
         call.session = self
-        call.handler = handler
-        call.args = args
-        call.context = self.context.copy()
         call.value = None
         call.over = call.failed = False
         if self.last is None:
