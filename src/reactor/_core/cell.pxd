@@ -7,7 +7,8 @@ from reactor._core.message cimport Message, Recipient, ReplyCore
 from reactor._core.scheduler cimport ActorThread, RunQueue
 
 cdef int MAX_HAND_OFF_DEPTH, SPARE_MESSAGES
-cdef object UNSET, task_done, task_result
+cdef bint EAGER_TASKS
+cdef object UNSET, run_and_report, task_done, task_result
 
 
 cdef class Cell(Recipient):
@@ -50,9 +51,10 @@ cdef class Cell(Recipient):
     @cython.final
     cdef settle(self)
     @cython.final
+    @cython.locals(reports=bint)
     cdef deliver(self, Message message)
     cpdef call_hook(self, Handler handler)
-    cdef suspend(self, task, Message message)
+    cdef suspend(self, task, Message message, bint reports)
     @cython.locals(message=Message)
     cdef Message release(self, task)
     cdef handler_failed(self, Message message, error)

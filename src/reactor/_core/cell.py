@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from asyncio import CancelledError, Task
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from reactor._core.log import logger
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message, Recipient, ReplyCore
 from reactor._core.scheduler import ActorThread, RunQueue
+from reactor._core.waiting import run_and_report
 from reactor._errors import ActorStopped, MailboxFull
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 MAX_HAND_OFF_DEPTH = 16
 SPARE_MESSAGES = 1024
 UNSET = object()
+EAGER_TASKS = sys.version_info >= (3, 12)  # a lazy Task may be cancelled before it can report
 
 task_done, task_result = Task.done, Task.result  # spares a lookup for each async call
 
@@ -224,9 +227,12 @@ class Cell(Recipient):
         if message.is_unwanted():
             return
         handler = message.handler
+        reports = handler.suspends
         self.busy = True
         try:
-            if handler.is_async:
+            if reports:
+                value = run_and_report(self, handler.function, self.instance, message.args)
+            elif handler.is_async:
                 value = primitives.call_method(handler.function, self.instance, message.args)
             else:
                 value = primitives.call_method_in(
@@ -236,8 +242,9 @@ class Cell(Recipient):
             if handler.is_async or primitives.is_coroutine(value) or type(value) is ReplyCore:
                 task = self.thread.start_task(value, message.context)
                 if not task_done(task):
-                    self.suspend(task, message)
+                    self.suspend(task, message, reports and EAGER_TASKS)
                     return
+                handler.suspends = False
                 value = task_result(task)
         except BaseException as error:
             self.busy = False
@@ -267,12 +274,14 @@ class Cell(Recipient):
         self.deliver(reply)
         return reply
 
-    def suspend(self, task: Task[Any], message: Message) -> None:
+    def suspend(self, task: Task[Any], message: Message, reports: bool) -> None:
         if self.tasks is None:
             self.tasks = {}
         self.tasks[task] = message
-        task.add_done_callback(self.on_task_done, context=self.thread.context)
+        if not reports:
+            task.add_done_callback(self.on_task_done, context=self.thread.context)
         self.busy = message.handler.exclusive
+        message.handler.suspends = message.handler.is_async
 
     def release(self, task: Task[Any]) -> Message | None:
         message = None if self.tasks is None else self.tasks.pop(task, None)
@@ -284,6 +293,12 @@ class Cell(Recipient):
             if self.steps is not None:
                 self.step_due = True
         return message
+
+    def on_task_returning(self, task: Task[Any], value: object) -> None:
+        message = self.release(task)
+        if message is not None:  # else it has not suspended this time
+            message.returned(value)
+            self.settle()
 
     def on_task_done(self, task: Task[Any]) -> None:
         message = self.release(task)

@@ -5,6 +5,7 @@ cimport cython
 cdef class Handler:
     cdef readonly object name, function
     cdef readonly bint is_async, exclusive
+    cdef bint suspends
 
 
 @cython.final

@@ -29,6 +29,7 @@ class Handler:
         self.name = name
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
+        self.suspends = False  # it did the last time; a hint, which any thread may set
         self.exclusive = exclusive  # nothing else starts on the actor while it is suspended
 
 

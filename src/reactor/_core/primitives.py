@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-now = time.monotonic
+now = time.monotonic  # the C form has another origin, so compare it only with itself
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 copy_of = contextvars.Context.copy
@@ -34,7 +34,9 @@ def call_method_in(
     return context.run(function, instance, *args)
 
 
-def call_with_options(function: Callable[..., Any], argument: object, options: dict[str, Any]) -> Any:
+def call_with_options(
+    function: Callable[..., Any], argument: object, options: dict[str, Any]
+) -> Any:
     """The C form hands over `options` without a copy."""
     return function(argument, **options)
 

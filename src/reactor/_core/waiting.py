@@ -1,7 +1,8 @@
 """The ways to wait for a reply: on its own loop, on another loop, and by blocking a thread.
 
 This module stays interpreted: `await` resumes an interpreted generator without raising
-StopIteration, which makes it faster here than a compiled one.
+StopIteration, which makes it faster here than a compiled one. anyio also needs the outermost
+coroutine of a Task to be interpreted.
 """
 
 from __future__ import annotations
@@ -26,6 +27,20 @@ def finished(value: object) -> Waiting:
 def finished_later(reply: ReplyCore) -> Waiting:
     yield  # one pass of the host loop
     return reply.outcome()
+
+
+async def run_and_report(
+    cell: Any, function: Callable[..., Any], instance: object, args: tuple[Any, ...]
+) -> Any:
+    """Run a handler and report from within its Task, a loop pass before a done callback would."""
+    task: Any = asyncio.current_task()
+    try:
+        value = await function(instance, *args)
+    except BaseException:
+        task.add_done_callback(cell.on_task_done)
+        raise
+    cell.on_task_returning(task, value)
+    return value
 
 
 def wait_here(reply: ReplyCore, future: asyncio.Future[None]) -> Waiting:

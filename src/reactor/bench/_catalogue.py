@@ -8,6 +8,7 @@ from reactor.bench._load import generate
 from reactor.bench._model import Sample, Settings, Workload
 
 LOOPS = ("reactor", "asyncio", "uvloop")
+ECHO_SERVERS = ("reactor", "asyncio", "asyncio tuned", "uvloop", "uvloop streams")
 
 
 def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
@@ -40,7 +41,7 @@ def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
     add("ask-thread", actors.measure_ask_from_thread.__doc__, actors.measure_ask_from_thread)
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():
         summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"
-        add(shape, summary, partial(echo, shape, "reactor"), (*LOOPS, "uvloop streams"))
+        add(shape, summary, partial(echo, shape, "reactor"), ECHO_SERVERS)
     add(
         "echo-async",
         "TCP echo through an async handler, 1 KiB on 64 connections",

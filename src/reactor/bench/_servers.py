@@ -81,6 +81,10 @@ async def serve(kind: str, transport: str) -> None:
 
 if __name__ == "__main__":
     _, kind, transport = sys.argv
+    if kind.endswith("tuned"):
+        # asyncio allocates 256 KiB for each read, which glibc maps and unmaps every time until it
+        # has seen a larger block freed.
+        bytearray(16 * 1024 * 1024)
     factory = None if kind.startswith("asyncio") else uvloop.new_event_loop
     with asyncio.Runner(loop_factory=factory) as runner:
         runner.run(serve(kind, transport))

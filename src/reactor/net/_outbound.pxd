@@ -9,20 +9,22 @@ cdef Py_ssize_t PAGE_BYTES, MAX_BATCH
 @cython.final
 cdef class Outbound:
     cdef PagePool pool
-    cdef list items
+    cdef object first
+    cdef list rest, lone_batch
     cdef Py_ssize_t offset
     cdef readonly Py_ssize_t size
     cdef readonly long long sent
 
     @cython.locals(length=Py_ssize_t, start=Py_ssize_t, page=Page)
     cdef append(self, bytes data)
-    @cython.locals(buffers=list, start=Py_ssize_t, index=Py_ssize_t, page=Page)
     cdef list batch(self)
-    @cython.locals(done=Py_ssize_t, length=Py_ssize_t)
+    @cython.locals(taken=Py_ssize_t)
     cdef consume(self, Py_ssize_t count)
     cdef Py_ssize_t behind_first(self) except -1
 
 
+@cython.locals(page=Page)
+cdef view_of(item, Py_ssize_t start)
 @cython.locals(page=Page)
 cdef Py_ssize_t length_of(item) except -1
 @cython.locals(count=Py_ssize_t)

@@ -20,7 +20,9 @@ class Outbound:
 
     def __init__(self, pool: PagePool) -> None:
         self.pool = pool
-        self.items: list[Any] = []
+        self.first: Any = None  # apart from the rest, so that a lone write touches no list
+        self.rest: list[Any] = []
+        self.lone_batch: list[Any] = [None]
         self.offset = 0  # into the first item
         self.size = 0
         self.sent = 0  # since the connection began
@@ -30,53 +32,51 @@ class Outbound:
         if not length:
             return
         self.size += length
-        if not self.items or length >= PAGE_BYTES:
-            self.items.append(data)
-            return
-        start = 0
-        last = self.items[-1]
-        if type(last) is Page:
-            start = fill(last, data, 0)
-        if start < length:
-            page = self.pool.take()
-            self.items.append(page)
-            fill(page, data, start)
+        if self.first is None:
+            self.first = data
+        elif length >= PAGE_BYTES:
+            self.rest.append(data)
+        else:
+            last = self.rest[-1] if self.rest else self.first
+            start = fill(last, data, 0) if type(last) is Page else 0
+            if start < length:
+                page = self.pool.take()
+                self.rest.append(page)
+                fill(page, data, start)
 
     def batch(self) -> list[bytes | memoryview]:
-        buffers: list[bytes | memoryview] = []
-        start = self.offset
-        for index in range(min(len(self.items), MAX_BATCH)):
-            item = self.items[index]
-            if type(item) is Page:
-                page = item
-                buffers.append(page.view[start : page.used])
-            else:
-                buffers.append(memoryview(item)[start:] if start else item)
-            start = 0
-        return buffers
+        self.lone_batch[0] = view_of(self.first, self.offset)
+        if not self.rest:
+            return self.lone_batch
+        return self.lone_batch + [view_of(item, 0) for item in self.rest[: MAX_BATCH - 1]]
 
     def consume(self, count: int) -> None:
         self.size -= count
         self.sent += count
-        count += self.offset
-        done = 0
-        for item in self.items:
-            length = length_of(item)
-            if count < length:
-                break
-            count -= length
-            done += 1
-            if type(item) is Page:
-                self.pool.give(item)
-        self.offset = count
-        if done == len(self.items) == 1:
-            self.items.pop()  # unlike `del`, this keeps the list's storage
-        else:
-            del self.items[:done]
+        self.offset += count
+        self.lone_batch[0] = None
+        taken = 0
+        while self.first is not None and self.offset >= length_of(self.first):
+            self.offset -= length_of(self.first)
+            if type(self.first) is Page:
+                self.pool.give(self.first)
+            self.first = None
+            if taken < len(self.rest):
+                self.first = self.rest[taken]
+                taken += 1
+        if taken:
+            del self.rest[:taken]
 
     def behind_first(self) -> int:
         """How many bytes wait behind the one message or page that is being sent."""
-        return self.size - (length_of(self.items[0]) - self.offset) if self.items else 0
+        return 0 if self.first is None else self.size - (length_of(self.first) - self.offset)
+
+
+def view_of(item: Any, start: int) -> Any:
+    if type(item) is Page:
+        page = item
+        return page.view[start : page.used]
+    return memoryview(item)[start:] if start else item
 
 
 def length_of(item: Any) -> int:

@@ -10,12 +10,14 @@ from reactor.net._connection cimport Connection, Consumer
 cdef int NEW, OPEN, INPUT_ENDED, HALF_OPEN, OVER
 cdef object NOTHING
 
+cdef class Call
 cdef class Session
 
 
 @cython.final
 cdef class Hooks:
     cdef Handler on_open, on_message, on_eof, on_close
+    cdef Call spare_call
 
 
 @cython.final
@@ -23,6 +25,8 @@ cdef class Call(Message):
     cdef Session session
     cdef object value
     cdef bint over, failed
+
+    cdef clear(self)
 
 
 @cython.final

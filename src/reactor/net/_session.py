@@ -30,6 +30,7 @@ class Hooks:
         self.on_message = kind.hook("on_message", False)
         self.on_eof = kind.hook("on_eof")
         self.on_close = kind.hook("on_close")
+        self.spare_call: Call | None = None  # most calls end before the next begins
 
 
 class Call(Message):
@@ -39,6 +40,9 @@ class Call(Message):
     value: object
     over: bool
     failed: bool
+
+    def clear(self) -> None:
+        self.session = self.args = self.context = self.value = self.next = None  # type: ignore[assignment]
 
     def returned(self, value: object) -> None:
         if not self.handler.exclusive:  # only `on_message` replies
@@ -205,7 +209,8 @@ class Session(Consumer):
     def call(self, handler: Handler | None, args: tuple[Any, ...]) -> None:
         if handler is None or self.cell.instance is None:
             return
-        call = Call.__new__(Call)
+        call = self.hooks.spare_call or Call.__new__(Call)
+        self.hooks.spare_call = None
         call.prepare(handler, args, primitives.copy_of(self.context))
         call.session = self
         call.value = None
@@ -232,6 +237,9 @@ class Session(Consumer):
             self.muted = self.muted or call.failed
             if call.value is not None:
                 self.reply(call.value)
+            if not call.failed:
+                call.clear()
+                self.hooks.spare_call = call
         if self.writes_ended and not self.inflight:
             self.connection.write_eof()
         self.notify()
