@@ -51,7 +51,7 @@ cdef class Cell(Recipient):
     @cython.final
     cdef settle(self)
     @cython.final
-    @cython.locals(reports=bint)
+    @cython.locals(reports=bint, is_async=bint)
     cdef deliver(self, Message message)
     cpdef call_hook(self, Handler handler)
     cdef suspend(self, task, Message message, bint reports)

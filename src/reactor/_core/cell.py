@@ -227,19 +227,24 @@ class Cell(Recipient):
         if message.is_unwanted():
             return
         handler = message.handler
-        reports = handler.suspends
+        # Calls that overlap always report: another could change the result before a callback.
+        reports = handler.suspends or not handler.exclusive
         self.busy = True
         try:
-            if reports:
-                value = run_and_report(self, handler.function, self.instance, message.args)
-            elif handler.is_async:
-                value = primitives.call_method(handler.function, self.instance, message.args)
-            else:
+            is_async = handler.is_async
+            if not is_async:
                 value = primitives.call_method_in(
                     message.context, handler.function, self.instance, message.args
                 )
-            # A plain method may return what an async one would: a decorator's, for one.
-            if handler.is_async or primitives.is_coroutine(value) or type(value) is ReplyCore:
+                # A plain method may return what an async one would: a decorator's, for one.
+                if primitives.is_coroutine(value) or type(value) is ReplyCore:
+                    value = run_and_report(self, _itself, value, ())
+                    is_async = reports = True
+            elif reports:
+                value = run_and_report(self, handler.function, self.instance, message.args)
+            else:
+                value = primitives.call_method(handler.function, self.instance, message.args)
+            if is_async:
                 task = self.thread.start_task(value, message.context)
                 if not task_done(task):
                     self.suspend(task, message, reports and EAGER_TASKS)
@@ -281,7 +286,7 @@ class Cell(Recipient):
         if not reports:
             task.add_done_callback(self.on_task_done, context=self.thread.context)
         self.busy = message.handler.exclusive
-        message.handler.suspends = message.handler.is_async
+        message.handler.suspends = True
 
     def release(self, task: Task[Any]) -> Message | None:
         message = None if self.tasks is None else self.tasks.pop(task, None)
@@ -371,3 +376,7 @@ def as_send(cell: Cell, message: Message) -> ReplyCore:
 
 def _raise(error: BaseException) -> None:
     raise error
+
+
+def _itself(value: object) -> object:
+    return value

@@ -60,7 +60,7 @@ class ActorType:
                 f"{method.__qualname__} is a bound method; pass it as {actor}.{method.__name__}"
             )
         name = _name_of(method, self.cls)
-        if name is None:
+        if name is None or not callable(method):
             label = getattr(method, "__qualname__", repr(method))
             raise TypeError(f"{label} is not a method of {actor}; pass one as {actor}.method")
         if name.startswith("_"):

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PLUGINS = $(if $(filter Linux,$(shell uname -s)),./src/transports/epoll)
+SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f \
+	\( -name '*.py' -o -name '*.pxd' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
+
+.PHONY: run test test-compiled test-interpreted test-tooling lint bench clean
+
+run: $(VENV)/installed
+	$(BIN)/reactor transports
+	$(BIN)/reactor bench --quick
+
+test: test-compiled test-interpreted test-tooling
+
+test-compiled: $(VENV)/extra-test
+	REACTOR_PURE=0 $(BIN)/pytest -q -m "not tooling"
+
+test-interpreted: $(VENV)/extra-test
+	REACTOR_PURE=1 $(BIN)/pytest -q -m "not tooling"
+
+test-tooling: $(VENV)/extra-test $(VENV)/extra-tooling
+	REACTOR_PURE=0 $(BIN)/pytest -q -m tooling
+
+lint: $(VENV)/extra-tooling
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+bench: $(VENV)/extra-test $(VENV)/extra-bench
+	$(BIN)/python bench/compare.py $(ARGS)
+	$(BIN)/pytest -q bench $(PYTEST_ARGS)
+
+clean:
+	rm -rf $(VENV) build src/transports/*/build
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# A real install, not an editable one: the tests see what users get.
+$(VENV)/installed: $(SOURCES) | $(BIN)/pip
+	@echo "Compiling and installing into $(VENV); the first time takes about a minute."
+	REACTOR_PURE=0 $(BIN)/pip install -q . $(PLUGINS)
+	@touch $@
+
+# By name, which pip finds installed, so that nothing is built again.
+$(VENV)/extra-%: $(VENV)/installed
+	$(BIN)/pip install -q "reactor-actors[$*]"
+	@touch $@

@@ -1,0 +1,234 @@
+"""Every way for a channel to end."""
+
+import asyncio
+import contextlib
+import gc
+import socket
+import weakref
+
+import pytest
+
+from reactor import ActorStopped, System
+from reactor.codecs import Lines
+from reactor.net import ChannelClosed
+from support import Echo, Gate, Watch, Watched, outcome, peer_of
+
+pytestmark = pytest.mark.usefixtures("transport")
+
+MIB = 1024 * 1024
+
+
+async def test_an_overridden_on_eof_stays_half_open(system):
+    watch, ended = Watch(), asyncio.Event()
+
+    class HalfOpen(Watched):
+        def on_eof(self, channel):
+            ended.set()
+
+    server = await system.listen(HalfOpen, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        peer.sock.shutdown(socket.SHUT_WR)
+        await ended.wait()
+        await channel.send(b"still here")
+        assert await peer.read(10) == b"still here"
+        assert not channel.closed
+        channel.write_eof()  # both sides have now ended
+        assert await peer.read() == b""
+    assert await watch.closed.get() is None
+
+
+async def test_write_eof_ends_only_the_outgoing_stream(system):
+    watch = Watch()
+    server = await system.listen(Watched, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        channel.write(bytes(8 * MIB))
+        channel.write_eof()
+        assert await peer.read() == bytes(8 * MIB)
+        await peer.finish(b"more")
+    assert await watch.messages.get() == b"more"
+    assert await watch.closed.get() is None
+
+
+async def test_close_in_a_handler_sends_its_reply_and_takes_no_more(system):
+    class Quits(Watched):
+        def on_message(self, channel, line):
+            channel.write("a write")
+            channel.close()
+            channel.close()
+            channel.write("too late")
+            return "the reply"
+
+    watch = Watch()
+    server = await system.listen(Quits, "tcp://:0", watch, codec=Lines)
+    with peer_of(server) as peer:
+        await peer.send(b"one\ntwo\n")
+        assert await peer.read() == b"a write\nthe reply\n"
+        assert await watch.closed.get() is None  # though the peer has not closed
+    assert await outcome((await watch.opened.get()).send("x")) is ChannelClosed
+    assert system.dead_letters.count == 2
+
+
+async def test_close_delivers_everything_to_a_peer_that_is_still_sending(system):
+    watch = Watch()
+    server = await system.listen(Watched, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        channel.write(bytes(6 * MIB))
+        channel.close()
+        total = 0
+        while chunk := await peer.read(50_000):
+            total += len(chunk)
+            with contextlib.suppress(ConnectionError):
+                await peer.send(b"chatter")
+        assert total == 6 * MIB
+
+
+@pytest.mark.parametrize("size", [MIB, 12 * MIB], ids=["in the kernel", "in our buffer"])
+async def test_close_gives_up_on_a_peer_that_makes_no_progress(system, size):
+    watch = Watch()
+    server = await system.listen(Watched, "tcp://:0", watch, close_timeout=0.05)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        channel.write(bytes(size))
+        channel.close()
+        assert isinstance(await watch.closed.get(), TimeoutError)
+        assert await outcome(peer.read()) is ConnectionResetError
+
+
+async def test_close_waits_for_a_peer_that_is_slow_but_moving(system):
+    watch = Watch()
+    server = await system.listen(Watched, "tcp://:0", watch, close_timeout=0.3)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        channel.write(bytes(12 * MIB))
+        channel.close()
+        total = 0
+        for _ in range(14):  # the pace is the point: too slow to make the socket writable
+            total += len(await peer.read(80_000))
+            await asyncio.sleep(0.04)
+        assert total + len(await peer.read()) == 12 * MIB
+    assert await watch.closed.get() is None
+
+
+async def test_a_reset_reaches_on_close_and_the_waiting_senders(system):
+    watch = Watch()
+    server = await system.listen(Watched, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        sending = channel.send(bytes(12 * MIB))
+        channel.write(b"in a page")
+        await peer.read(1)
+        peer.reset()
+    assert isinstance(error := await watch.closed.get(), ConnectionError)
+    with pytest.raises(ChannelClosed) as caught:
+        await sending
+    assert caught.value.__cause__ is error
+
+
+@pytest.mark.options(grace=0.05)
+@pytest.mark.parametrize("finishes", [True, False])
+async def test_on_close_comes_after_a_call_that_outlasts_its_channel(system, finishes):
+    watch, gate, ends = Watch(), Gate(), []
+
+    class Slow(Watched):
+        async def on_message(self, channel, data):
+            try:
+                await gate()
+            finally:
+                ends.append(watch.closed.qsize())
+
+    server = await system.listen(Slow, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        await peer.send(b"x")
+        await gate.reached.wait()
+        peer.reset()
+    if finishes:
+        gate.open()
+    assert isinstance(await watch.closed.get(), ConnectionResetError)
+    assert ends == [0]
+
+
+async def test_closing_the_server_finishes_the_requests_that_were_read(system):
+    watch, gate = Watch(), Gate()
+
+    class Slow(Watched):
+        async def on_message(self, channel, line):
+            await gate()
+            await channel.send("streamed")
+            return line
+
+    server = await system.listen(Slow, "tcp://:0", watch, codec=Lines)
+    with peer_of(server) as busy, peer_of(server) as idle:
+        await busy.send(b"a\nb\n")
+        await gate.reached.wait()
+        closing = server.close()
+        assert await idle.read() == b""
+        with pytest.raises(ConnectionRefusedError), peer_of(server):
+            pass
+        gate.open()
+        await closing
+        assert await busy.read() == b"streamed\na\nstreamed\nb\n"
+    await server.close()
+    assert [watch.closed.get_nowait(), watch.closed.get_nowait()] == [None, None]
+
+
+async def test_shutdown_cuts_off_what_outlasts_the_grace(loop_factory, transport):
+    watch, gate = Watch(), Gate()
+
+    class Stuck(Watched):
+        async def on_message(self, channel, data):
+            await gate()
+
+    with contextlib.ExitStack() as peers:
+        async with System(transport=transport, grace=0.05) as system:
+            server = await system.listen(Stuck, "tcp://:0", watch)
+            peers.enter_context(peer_of(server))
+            channel = await watch.opened.get()
+            for _ in range(1000):
+                channel.write(bytes(10_000))
+            await peers.enter_context(peer_of(server)).send(b"x")
+            await gate.reached.wait()
+    assert [type(watch.closed.get_nowait()) for _ in range(2)] == [TimeoutError] * 2
+    assert system.page_stats().in_use == 0
+    channel.write(b"after the end")
+    channel.close()
+    assert await outcome(channel.send(b"x")) is ChannelClosed
+
+
+async def test_a_crash_closes_the_workers_channels_and_the_server_goes_on(system, logs):
+    class Fragile(Echo):
+        def crash(self):
+            raise KeyError("crash")
+
+    watch = Watch()
+    server = await system.listen(Fragile, "tcp://:0", watch)
+    [worker] = server.workers
+    for _ in range(4):
+        with peer_of(server) as peer:
+            await peer.send(b"x")
+            assert await peer.read(1) == b"x"
+            worker.tell(Fragile.crash)
+            assert await peer.read() == b""
+            assert isinstance(await watch.closed.get(), KeyError)
+    assert await outcome(worker.ask(Fragile.crash)) is ActorStopped
+    await worker.stop()
+    with pytest.raises(ConnectionRefusedError), peer_of(server):  # no one is left to serve
+        pass
+    assert logs.take("crash")
+
+
+async def test_a_closed_channel_is_freed_without_the_collector(system):
+    watch = Watch()
+    server = await system.listen(Echo, "tcp://:0", watch, codec=Lines)
+    gc.disable()
+    try:
+        with peer_of(server) as peer:
+            await peer.finish(b"x\n")
+        alive = weakref.ref(await watch.opened.get())
+        await watch.closed.get()
+        await server.close()
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -1,0 +1,68 @@
+"""`reactor bench` works and checks its results. Nothing here asserts a speed."""
+
+import json
+import socket
+import threading
+
+import pytest
+
+from reactor import bench, compiled
+from reactor.bench import actors
+from support import Counter, python
+
+BRIEF = ["-m", "reactor", "bench", "--seconds", "0.02", "--rounds", "1"]
+
+
+@pytest.mark.parametrize("name", bench.workloads())
+def test_each_workload_reports_each_contender(name):
+    done = python(*BRIEF, "--json", "--transport", "nio", name)
+    assert done.stderr == f"[1/1] {name}\n"
+    report = json.loads(done.stdout)
+    assert (report["transport"], report["compiled"]) == ("nio", compiled)
+    [workload] = report["workloads"]
+    ours, *baselines = workload["contenders"].values()
+    assert baselines
+    assert all(baseline["ratio"] > 0 for baseline in baselines)
+    if name.startswith(("ask", "echo")):
+        assert 0 < ours["p50_us"] <= ours["p99_us"]
+    if name.startswith("idle") and compiled:
+        assert 100 < ours["value"] <= {"idle-actor": 600, "idle-connection": 2048}[name]
+
+
+def test_the_table_has_ratios_to_both_baselines():
+    rows = [line.split() for line in python(*BRIEF, "ASK").stdout.splitlines()]
+    assert [row[0] for row in rows if len(row) == 5 and row[2].endswith("x")] == [
+        "asyncio",
+        "uvloop",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nope"], "no workload is called 'nope'; there are ask,"),
+        (["--transport", "nope"], "'nope' (transport=) is not installed"),
+        (["--rounds", "0"], "must be positive"),
+    ],
+)
+def test_a_bad_request_is_explained(arguments, cause):
+    done = python(*BRIEF, *arguments)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_a_wrong_result_fails_the_benchmark(monkeypatch):
+    monkeypatch.setattr(actors.Counter, "__init__", lambda self: Counter.__init__(self, 1))
+    with pytest.raises(bench.BenchError, match="wrong result"):
+        bench.workloads()["ask"].contenders["reactor"](bench.Settings(0.01, "nio"))
+
+
+def test_a_wrong_echo_fails_the_benchmark():
+    def garble():
+        with listener.accept()[0] as sock:
+            sock.sendall(bytes(len(sock.recv(64))))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (server := threading.Thread(target=garble)).start()
+        with pytest.raises(bench.BenchError, match="differs"):
+            bench.sockets.generate(listener.getsockname()[1], 1, 64, 0.01)
+        server.join()

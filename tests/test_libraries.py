@@ -1,0 +1,117 @@
+"""An async handler is ordinary asyncio code."""
+
+import asyncio
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+
+import aiohttp
+import anyio
+import asyncpg
+import httpx
+import pytest
+from aiohttp import web
+
+from support import Counter, Recorder, outcome
+
+
+async def test_each_handler_has_a_task_of_its_own(system):
+    async def own_task(pause):
+        if pause:
+            await asyncio.sleep(0)
+        return asyncio.current_task()
+
+    ref = system.spawn(Recorder)
+    tasks = [await ref.ask(Recorder.run, own_task, pause) for pause in (0, 1, 1, 0, 0)]
+    assert len({*tasks, asyncio.current_task()}) == 6
+    assert all(type(task) is asyncio.Task for task in tasks)
+
+
+async def test_timeouts_task_groups_and_cancel_scopes(system):
+    counter, ref = system.spawn(Counter), system.spawn(Recorder)
+
+    async def times_out():
+        async with asyncio.timeout(0.001):
+            await asyncio.Event().wait()
+
+    async def with_task_group():
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(counter.ask(Counter.add, 1)) for _ in range(2)]
+        return [task.result() for task in tasks]
+
+    async def with_anyio():
+        with anyio.move_on_after(0.001) as scope:
+            async with anyio.create_task_group() as group:
+                group.start_soon(anyio.sleep_forever)
+                await anyio.sleep_forever()
+        return scope.cancelled_caught
+
+    for _ in range(2):  # a handler that has suspended before is started another way
+        assert await outcome(ref.ask(Recorder.run, times_out)) is TimeoutError
+        assert await ref.ask(Recorder.run, with_anyio) is True
+    assert await ref.ask(Recorder.run, with_task_group) == [1, 2]
+
+
+async def test_httpx_and_aiohttp_call_a_web_app_that_asks_an_actor(system):
+    counter, ref = system.spawn(Counter), system.spawn(Recorder)
+
+    async def page(request):
+        return web.json_response(await counter.ask(Counter.add, 1))
+
+    async def with_httpx():
+        async with httpx.AsyncClient(trust_env=False) as client:
+            return (await client.get(url)).json()
+
+    async def with_aiohttp():
+        async with aiohttp.ClientSession() as session, session.get(url) as response:
+            return await response.json()
+
+    runner = web.ServerRunner(web.Server(page))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    assert await ref.ask(Recorder.run, with_httpx) == 1
+    assert await ref.ask(Recorder.run, with_aiohttp) == 2
+    await runner.cleanup()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """The directory of a private server's socket."""
+    path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
+    pg_ctl = shutil.which("pg_ctl", path=path)
+    if pg_ctl is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        if user:
+            shutil.chown(home, user)
+
+        def control(*arguments):
+            command = [pg_ctl, "-s", "-D", f"{home}/data", *arguments]
+            subprocess.run(command, user=user, cwd=home, check=True)
+
+        control("init", "-o", "--no-sync --auth=trust --username=test")
+        control("start", "-l", f"{home}/log", "-o", f"-c listen_addresses= -k {home}")
+        yield home
+        control("stop", "-m", "immediate")
+
+
+async def test_asyncpg_across_hooks_and_handlers(system, postgres):
+    class Database(Recorder):
+        async def on_start(self):
+            self.pool = await asyncpg.create_pool(
+                host=postgres, user="test", database="postgres", min_size=1
+            )
+
+        async def double(self, number):
+            async with self.pool.acquire() as connection, connection.transaction():
+                return await connection.fetchval("select $1::int * 2", number)
+
+        async def on_stop(self):
+            await self.pool.close()
+
+    ref = system.spawn(Database)
+    assert await asyncio.gather(*(ref.ask(Database.double, n) for n in range(3))) == [0, 2, 4]

@@ -1,0 +1,41 @@
+import importlib
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import reactor
+import reactor_nio
+from support import python
+
+PURE = os.environ.get("REACTOR_PURE") == "1"
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
+def hot_modules():
+    for package in (reactor, reactor_nio):
+        root = Path(package.__file__).parent
+        for declarations in root.rglob("*.pxd"):
+            if declarations.stem != "primitives":
+                parts = declarations.relative_to(root.parent).with_suffix("").parts
+                yield importlib.import_module(".".join(parts))
+
+
+def test_every_hot_module_is_in_the_mode_of_this_leg():
+    compiled = {module.__name__: not module.__file__.endswith(".py") for module in hot_modules()}
+    assert {"reactor._core.mailbox", "reactor.net._pages", "reactor_nio._keys"} <= set(compiled)
+    assert set(compiled.values()) == {not PURE}
+    assert reactor.compiled is not PURE
+    running = "{}.{}".format(*sys.version_info) + "t" * FREE_THREADED
+    assert running == os.environ.get("REACTOR_TEST_LEG", running)
+
+
+def test_the_gil_stays_off_where_it_can():
+    check = "import sys, reactor.cli, reactor.codecs; reactor.System(); "
+    check += "print(getattr(sys, '_is_gil_enabled', lambda: True)())"
+    assert python("-c", check).stdout == f"{not FREE_THREADED}\n"
+
+
+def test_the_interpreted_mode_needs_no_cython():
+    check = "import sys; sys.modules['cython'] = None; import reactor; print(reactor.compiled)"
+    assert python("-c", check, REACTOR_PURE="1").stdout == "False\n"

@@ -1,0 +1,75 @@
+"""Installing, outside the checkout, in each way that the README gives."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, TRANSPORTS
+
+pytestmark = [pytest.mark.tooling, pytest.mark.timeout(600)]
+
+PLUGIN = "src/transports/epoll"
+HAS_PLUGIN = "epoll" in TRANSPORTS
+STATE = "import reactor; print(reactor.compiled, reactor.System().transport)"
+
+
+def run(*command, cwd, check=True, **environment):
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert (done.returncode == 0) == check, done.stdout
+    return done.stdout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    leftovers = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "checkout", ignore=leftovers)
+
+
+@pytest.fixture
+def clean_python(tmp_path):
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    return lambda *arguments: run(tmp_path / "env/bin/python", *arguments, cwd=tmp_path)
+
+
+def test_wheels_and_sdists_and_the_plugin_switching_the_transport(checkout, clean_python, tmp_path):
+    dist = tmp_path / "dist"
+    run(sys.executable, "-m", "build", "-o", dist, ".", cwd=checkout)  # the wheel from the sdist
+    if HAS_PLUGIN:
+        run(sys.executable, "-m", "build", "--sdist", "-o", dist, PLUGIN, cwd=checkout)
+    shutil.rmtree(checkout)
+
+    clean_python("-m", "pip", "install", *dist.glob("reactor_actors-*.whl"))
+    assert clean_python("-c", STATE) == "True nio\n"
+    assert "reactor" in clean_python("-m", "reactor", "bench", "echo-1", "--quick")
+    if HAS_PLUGIN:
+        clean_python("-m", "pip", "install", *dist.glob("reactor_epoll-*.tar.gz"))
+        assert clean_python("-c", STATE) == "True epoll\n"
+        clean_python("-m", "pip", "uninstall", "-y", "reactor-epoll")
+        assert clean_python("-c", STATE) == "True nio\n"
+
+
+def test_a_git_url(checkout, clean_python):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
+        run(*git, *arguments, cwd=checkout)
+    url = f"git+{checkout.as_uri()}"
+    clean_python("-m", "pip", "install", url, *[f"{url}#subdirectory={PLUGIN}"] * HAS_PLUGIN)
+    assert clean_python("-c", STATE) == f"True {TRANSPORTS[-1]}\n"
+
+
+def test_a_failed_compile_fails_the_build_and_a_pure_build_needs_none(checkout):
+    build = [sys.executable, "-m", "build", "--wheel"]
+    assert "false" in run(*build, cwd=checkout, check=False, CC="false")
+    assert not list(checkout.glob("dist/*.whl"))
+    run(*build, cwd=checkout, CC="false", REACTOR_PURE="1")
+    assert list(checkout.glob("dist/*-py3-none-any.whl"))

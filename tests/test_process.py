@@ -1,0 +1,192 @@
+"""`reactor.run`, signals and forks, each in a process of its own."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import reactor
+from support import Counter, python, script
+
+PRELUDE = """
+    import asyncio, multiprocessing, os, socket, sys, time
+    import reactor
+    from reactor.net import ChannelsActor
+
+    class Worker(ChannelsActor):
+        def on_message(self, channel, data):
+            return data
+        def name(self):
+            return "worker"
+        def call(self, function, *args):
+            function(*args)
+        def forever(self):
+            self.ref.tell(Worker.forever)
+        def on_stop(self):
+            print("stopped", flush=True)
+"""
+
+
+def program(source):
+    return script(textwrap.dedent(PRELUDE) + textwrap.dedent(source))
+
+
+@contextlib.contextmanager
+def started(source):
+    command = [sys.executable, "-u", *program(source)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "ready\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def test_run_returns_the_result_and_restores_the_signal_handlers():
+    async def main(system):
+        return await system.spawn(Counter, 1).ask(Counter.add, 1)
+
+    before = signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)
+    assert reactor.run(main, io_ratio=30) == 2
+    assert (signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)) == before
+    with pytest.raises(TypeError, match="pass the function itself"):
+        reactor.run(main(None))
+
+
+def test_run_raises_what_main_raises_after_the_queues_are_handled():
+    seen = []
+
+    class Notes(reactor.Actor):
+        def note(self):
+            seen.append(1)
+
+    async def main(system):
+        system.spawn(Notes).tell(Notes.note)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        reactor.run(main)
+    assert seen == [1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "await asyncio.Event().wait()",
+        "ref.tell(Worker.forever); await asyncio.Event().wait()",
+        "while True: await ref.ask(Worker.name)",
+    ],
+)
+def test_a_signal_cancels_main_while_actors_still_answer(number, wait):
+    with started(f"""
+        async def main(system):
+            ref = system.spawn(Worker)
+            try:
+                print("ready")
+                {wait}
+            finally:
+                print(await ref.ask(Worker.name))
+        reactor.run(main)
+    """) as process:
+        process.send_signal(number)
+        assert process.stdout.read() == "worker\nstopped\n"
+        assert process.wait() == 0
+
+
+def test_a_second_signal_exits_though_the_loop_is_blocked():
+    with started("""
+        def block():
+            print("blocked")
+            while True:
+                time.sleep(0.01)
+        async def main(system):
+            try:
+                print("ready")
+                await asyncio.Event().wait()
+            finally:
+                system.spawn(Worker).tell(Worker.call, block)
+        reactor.run(main)
+    """) as process:
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline() == "blocked\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+
+
+def test_an_actor_past_its_restart_limit_ends_the_program():
+    done = python(*program("""
+        async def main(system):
+            ref = system.spawn(Worker, name="w")
+            for _ in range(4):
+                ref.tell(Worker.call, int, "x")
+            await asyncio.Event().wait()
+        reactor.run(main)
+    """))  # fmt: skip
+    assert done.returncode == 1
+    assert "reactor: Worker '/w' has stopped: ValueError" in done.stderr
+
+
+def test_sys_exit_in_a_handler_shuts_down_with_that_status():
+    done = python(*program("""
+        async def main(system):
+            system.spawn(Worker).tell(Worker.call, sys.exit, 7)
+            await asyncio.Event().wait()
+        reactor.run(main)
+    """))  # fmt: skip
+    assert (done.returncode, done.stdout, done.stderr) == (7, "stopped\n", "")
+
+
+def test_a_child_that_uses_and_leaves_the_system_does_not_disturb_the_parent(transport):
+    done = python(*program("""
+        with reactor.System() as system:
+            server = system.listen(Worker, "tcp://:0").result()
+            [ref] = server.workers
+            client = socket.create_connection(("127.0.0.1", server.port))
+            if (child := os.fork()) == 0:
+                for use in (ref.stop, server.close, lambda: ref.tell(Worker.name)):
+                    try:
+                        use()
+                    except RuntimeError as error:
+                        assert "parent process" in str(error)
+                    else:
+                        sys.exit(1)
+                with reactor.System() as own:
+                    print("child", own.spawn(Worker).ask(Worker.name).result(), flush=True)
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+            client.sendall(b"x")
+            print(client.recv(1), ref.ask(Worker.name).result(5), flush=True)
+    """), REACTOR_TRANSPORT=transport)  # fmt: skip
+    assert (done.stdout, done.stderr) == ("child worker\nstopped\nb'x' worker\nstopped\n", "")
+
+
+def test_a_child_holds_no_socket_open_and_its_signals_are_its_own(transport):
+    done = python(*program("""
+        async def main(system):
+            server = await system.listen(Worker, "tcp://:0")
+            reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+            writer.write(b"x")
+            await reader.read(1)
+            context = multiprocessing.get_context("fork")
+            running = context.Event()
+            child = context.Process(target=lambda: (running.set(), time.sleep(100)))
+            child.start()
+            running.wait()
+            await server.close()
+            assert await reader.read() == b""
+            await system.listen(Worker, server.address)
+            child.terminate()
+            await asyncio.to_thread(child.join)
+            if (pid := os.fork()) == 0:
+                sys.exit(3)
+            status = await asyncio.to_thread(os.waitpid, pid, 0)
+            print(child.exitcode, os.waitstatus_to_exitcode(status[1]), flush=True)
+            os.kill(os.getpid(), 15)
+            await asyncio.Event().wait()
+        reactor.run(main)
+    """), REACTOR_TRANSPORT=transport)  # fmt: skip
+    assert (done.stdout, done.stderr) == ("stopped\n-15 3\nstopped\n", "")

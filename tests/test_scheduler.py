@@ -1,0 +1,111 @@
+"""Nothing starves anything else, and nothing spins."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from reactor import Actor, ActorStopped, System
+from reactor.codecs import Lines
+from reactor.net import ChannelsActor
+from support import Counter, Echo, Watch, peer_of, spin
+
+
+class Restless(Actor):
+    def __init__(self, tally):
+        self.tally = tally
+
+    def again(self, seconds):
+        spin(seconds)
+        self.tally["state"] += 1
+        self.ref.tell(Restless.again, seconds)
+
+    async def again_async(self):
+        self.ref.tell(Restless.again_async)
+
+    async def pester(self, counter):
+        while True:
+            await counter.ask(Counter.add, 1)
+
+
+async def others_get_their_turn(system):
+    await asyncio.sleep(0.002)  # a timer of the host loop
+    assert await system.spawn(Counter).ask(Counter.add, 1) == 1
+    async with await system.listen(Echo, "tcp://:0", Watch()) as server:
+        with peer_of(server) as peer:
+            assert await peer.finish(b"x") == b"x"
+
+
+@pytest.mark.options(grace=0.01)
+async def test_busy_actors_starve_nothing(system):
+    tally, counter = {"state": 0}, system.spawn(Counter)
+    system.spawn(Restless, tally).tell(Restless.again, 0)
+    system.spawn(Restless, tally).tell(Restless.again, 0.001)
+    system.spawn(Restless, tally).tell(Restless.again_async)
+    system.spawn(Restless, tally).tell(Restless.pester, counter)
+    await others_get_their_turn(system)
+    assert tally["state"] > 2
+
+
+@pytest.mark.parametrize("operation", ["ask", "send", "ask a stopped actor", "stop"])
+async def test_a_loop_of_awaits_that_need_not_wait_starves_nothing(system, operation):
+    ref = system.spawn(Counter, mailbox=10**9)
+    if "stop" in operation:
+        await ref.stop()
+
+    async def hammer():
+        while True:
+            with contextlib.suppress(ActorStopped):
+                await getattr(ref, operation.split()[0])(*[Counter.add, 1] * (operation != "stop"))
+
+    task = asyncio.create_task(hammer())
+    await others_get_their_turn(system)
+    assert task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_slow_messages_give_way_to_the_loop_after_each(system):
+    tally = {"state": 0}
+    system.spawn(Restless, tally).tell(Restless.again, 0.001)
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert 1 <= tally["state"] <= 11
+
+
+class Laborious(ChannelsActor):
+    def __init__(self, tally, enough):
+        self.tally, self.enough = tally, enough
+
+    def on_message(self, channel, line):
+        spin(20e-6)
+        self.tally["channel"] += 1
+        if self.tally["channel"] == 5000:
+            self.enough.set()
+
+    def count(self):
+        return self.tally["channel"]
+
+
+@pytest.mark.parametrize(("io_ratio", "least", "most"), [(20, 2, 8), (50, 0.5, 2), (80, 0.1, 0.5)])
+async def test_io_ratio_divides_a_busy_thread(loop_factory, io_ratio, least, most):
+    tally, enough = {"state": 0, "channel": 0}, asyncio.Event()
+    async with System(io_ratio=io_ratio) as system:
+        server = await system.listen(Laborious, "tcp://:0", tally, enough, codec=Lines)
+        with peer_of(server) as peer:
+            await peer.send(b"\n" * 6000)
+            system.spawn(Restless, tally).tell(Restless.again, 20e-6)
+            assert await server.workers[0].ask(Laborious.count) < 5000  # its mailbox is served too
+            await enough.wait()
+            assert least < tally["state"] / tally["channel"] < most
+
+
+async def test_an_idle_system_uses_no_cpu(system, transport):
+    server = await system.listen(Echo, "tcp://:0", Watch())
+    with peer_of(server) as peer:
+        for _ in range(200):
+            await peer.send(b"x")
+            await peer.read(1)
+        before = time.process_time()
+        await asyncio.sleep(0.2)
+        assert time.process_time() - before < 0.02
