@@ -1,6 +1,6 @@
 """`reactor bench` with outside peers added, and its load generated in C. Takes the same options.
 
-Needs a C compiler, Erlang (`erlang-base`) and the extra `bench`. A missing peer is named and left out.
+Needs a C compiler, Erlang (`erlang-base`) and the extra `bench`. It names any peer that is missing.
 """
 
 import argparse

@@ -1,0 +1,33 @@
+"""Every Python block in the docs is a program, and the text block after it is what it prints."""
+
+import re
+
+import pytest
+
+from support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+EXAMPLES = {
+    f"{page.name}-{number}": example
+    for page in PAGES
+    for number, example in enumerate(EXAMPLE.findall(page.read_text()), 1)
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name, tmp_path):
+    source, printed = EXAMPLES[name]
+    (path := tmp_path / "test_example.py").write_text(source)
+    if re.search(r"^(async )?def test_", source, re.MULTILINE):
+        done = python("-m", "pytest", "-q", "--rootdir", tmp_path, "-c", "/dev/null", path)
+        assert done.returncode == 0, done.stdout
+    else:
+        done = python("-W", "error", path)
+        assert (done.stdout, done.stderr, done.returncode) == (printed, "", 0)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
