@@ -12,6 +12,7 @@ import uvloop
 from hypothesis import HealthCheck, settings
 
 from reactor import System
+from reactor.testing import Clock, IdleAwareLoop
 from support import TRANSPORTS
 
 LOOPS = {"uvloop": uvloop.new_event_loop, "asyncio": asyncio.new_event_loop}
@@ -35,9 +36,16 @@ def pytest_collection_finish():
     gc.freeze()  # so that a collection after each test is quick
 
 
-@pytest.fixture(params=LOOPS)
-def loop_factory(request):
-    return LOOPS[request.param]
+def pytest_generate_tests(metafunc):
+    if "loop_factory" in metafunc.fixturenames:
+        virtual = {"virtual": lambda: IdleAwareLoop(virtual=True)}
+        loops = virtual if "clock" in metafunc.fixturenames else LOOPS
+        metafunc.parametrize("loop_factory", loops.values(), ids=loops)
+
+
+@pytest.fixture
+def clock(system):
+    """Stands for the Clock, which can only be made once the system runs."""
 
 
 @pytest.fixture(params=TRANSPORTS)
@@ -63,10 +71,12 @@ def pytest_pyfunc_call(pyfuncitem):
     arguments = {name: fixtures[name] for name in inspect.signature(test).parameters}
 
     async def main():
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(None if "clock" in fixtures else 30):
             if "system" not in fixtures:
                 return await test(**arguments)
             async with fixtures["system"] as system:
+                if "clock" in arguments:
+                    arguments["clock"] = Clock(system)
                 await test(**arguments)
         assert system.page_stats().in_use == 0, "leaked pages"
         assert asyncio.all_tasks() == {asyncio.current_task()}, "leaked tasks"

@@ -229,6 +229,25 @@ async def test_at_shutdown_an_actor_can_still_use_those_spawned_before_it(loop_f
     assert sorted(seen) == list(range(300))
 
 
+async def test_actors_stop_newest_first_whatever_their_classes(loop_factory):
+    seen = []
+    async with System() as system:
+        for number, cls in enumerate([AsyncHooked, Hooked, AsyncHooked, Hooked]):
+            system.spawn(cls, seen, number)
+    assert [event for event in seen if "stop" in event] == ["stop3", "stop2", "stop1", "stop0"]
+
+
+@both_hooks
+async def test_an_actor_can_stop_itself_in_init(system, cls):
+    class Brief(cls):
+        def __init__(self, seen):
+            super().__init__(seen)
+            self.ref.stop()
+
+    await system.spawn(Brief, seen := []).stop()
+    assert seen == ["start", "stop"]
+
+
 async def test_a_stopped_actor_is_freed_without_the_collector(system):
     instances = weakref.WeakSet()
 

@@ -125,6 +125,8 @@ async def test_refs_compare_by_actor_and_do_not_pickle(system):
     assert len({first, second, copy.deepcopy(first)}) == 2
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(first)
+    with pytest.raises(TypeError, match="comes from spawn"):
+        Ref()
 
 
 async def test_one_handler_at_a_time_across_an_await(system):

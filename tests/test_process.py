@@ -190,3 +190,28 @@ def test_a_child_holds_no_socket_open_and_its_signals_are_its_own(transport):
         reactor.run(main)
     """), REACTOR_TRANSPORT=transport)  # fmt: skip
     assert (done.stdout, done.stderr) == ("stopped\n-15 3\nstopped\n", "")
+
+
+@pytest.mark.parametrize("host", ["asyncio.run(hosted())", "reactor.run(main)", "threaded()"])
+@pytest.mark.parametrize(("leave", "status"), [("return", 0), ("sys.exit(4)", 4)])
+def test_a_child_forked_in_a_handler_ends_with_it(host, leave, status):
+    done = python(*program(f"""
+        class Forker(reactor.Actor):
+            def fork(self):
+                if (pid := os.fork()) == 0:
+                    {leave}
+                return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        def use(system):
+            ref = system.spawn(Forker)
+            print([ref.ask(Forker.fork).result(5) for _ in range(3)])
+        async def main(system):
+            await asyncio.to_thread(use, system)
+        async def hosted():
+            async with reactor.System() as system:
+                await main(system)
+        def threaded():
+            with reactor.System() as system:
+                use(system)
+        {host}
+    """))  # fmt: skip
+    assert (done.stdout, done.stderr) == (f"{[status] * 3}\n", "")

@@ -2,11 +2,26 @@
 
 
 class MailboxFull(Exception):
-    """A `tell` found no room. The message was not queued."""
+    """A `tell` found no room, or the message was shed. It will not be handled."""
 
 
 class ActorStopped(Exception):
     """The actor has stopped or is stopping. If it crashed, `__cause__` is the crash."""
+
+
+class Deadlock(Exception):
+    """This wait would close a cycle of handlers that await each other. It names the cycle."""
+
+
+class RemoteError(Exception):
+    """Stands for an exception of another process that cannot be rebuilt in this one."""
+
+    def __init__(self, name: str, message: str, traceback: str) -> None:
+        super().__init__(name, message, traceback)
+        self.name, self.message, self.traceback = name, message, traceback
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}"
 
 
 class TransportError(Exception):

@@ -7,11 +7,11 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NoReturn, TypedDict, TypeVar, Unpack
+from typing import TypedDict, TypeVar, Unpack
 
 from reactor._core import forking
+from reactor._core.life import Crash
 from reactor._system import System
 from reactor._threaded import new_runner
 from reactor.transport import TransportFactory
@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     transport: str | TransportFactory | None
     io_ratio: int
     grace: float
+    on_crash: Callable[[Crash], object] | None
 
 
 def run(main: Callable[[System], Awaitable[R]], /, **options: Unpack[Options]) -> R | None:
@@ -73,19 +74,7 @@ class _Program:
             finally:
                 self._main = None
                 if runtime.thread.forked:
-                    _leave_child(sys.exception())
-
-
-def _leave_child(error: BaseException | None) -> NoReturn:
-    """End a forked child that has unwound `main`: to stop the loop would stop the parent's."""
-    status = error.code if isinstance(error, SystemExit) else error
-    if isinstance(status, BaseException):
-        traceback.print_exception(status)
-    elif not isinstance(status, int | None):
-        print(status, file=sys.stderr)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit((status or 0) if isinstance(status, int | None) else 1)
+                    forking.leave_child(sys.exception())
 
 
 @contextlib.contextmanager

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from reactor._core import calls, spawning
+from reactor._core import calls, forking, spawning
 from reactor._core.actor import Actor
-from reactor._core.log import DeadLetters
+from reactor._core.dead_letters import DeadLetters
+from reactor._core.entities import new_group
+from reactor._core.life import Crash
+from reactor._core.pool import spawn_pool
 from reactor._core.ref import Ref
 from reactor._core.reply import Reply
+from reactor._core.spawning import DEFAULT_OPTIONS, SpawnOptions
+from reactor._core.supervision import Restart
+from reactor._core.topics import Topic
+from reactor._entities import Entities
 from reactor._threaded import SystemThread
+from reactor.locks import Locks
 from reactor.net import ChannelsActor, Server, _options, _server
 from reactor.net._pages import PageStats
 from reactor.net._runtime import NetRuntime
+from reactor.tasks import Tasks
 from reactor.transport import TransportFactory, choose_transport
 
+if TYPE_CHECKING:
+    from reactor._core.actor import Options
+
+Settings = tuple[tuple[Any, ...], float | None, dict[str, Any]]
 A = TypeVar("A", bound=Actor)
 C = TypeVar("C", bound=ChannelsActor)
 Ts = TypeVarTuple("Ts")
@@ -27,7 +41,8 @@ class System:
 
     `transport` forces a transport by name or gives a configured one. `io_ratio` is the
     percentage of a busy thread that goes to I/O and channel actors. `grace` is how many seconds
-    a stop may take before it cancels what is left.
+    a stop may take before it cancels what is left. `on_crash` is called, on the system's thread,
+    for every crash.
     """
 
     __module__ = "reactor"
@@ -38,6 +53,7 @@ class System:
         transport: str | TransportFactory | None = None,
         io_ratio: int = 50,
         grace: float = 10.0,
+        on_crash: Callable[[Crash], object] | None = None,
     ) -> None:
         if type(io_ratio) is not int or not 1 <= io_ratio <= 100:
             raise ValueError(f"io_ratio must be an integer from 1 to 100, got {io_ratio!r}")
@@ -45,6 +61,10 @@ class System:
         self._grace = calls.check_seconds("grace", grace)
         self._transport = choose_transport(transport)
         self._runtime: NetRuntime | None = None
+        self._on_crash = on_crash
+        self._tasks: Tasks | None = None
+        self._entities: dict[object, tuple[Entities[Any], Settings]] = {}
+        self.locks = Locks(lambda: self._started().caller())
         self._own_thread: SystemThread | None = None
 
     @property
@@ -57,6 +77,23 @@ class System:
         """Its `count` is the number of messages and writes that were not delivered."""
         return self._started().thread.dead_letters
 
+    @property
+    def tasks(self) -> Tasks:
+        """Functions on pools of threads, and coroutines as tasks."""
+        if self._tasks is None:
+            raise _not_running()
+        return self._tasks
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The loop that hosts the actors."""
+        return self._started().thread.loop
+
+    @property
+    def busy_threads(self) -> int:
+        """How many blocking handlers and tasks are under way off the loop."""
+        return self._started().thread.offloaded + self.tasks.busy_threads
+
     def page_stats(self) -> PageStats:
         """Where the pages that gather writes are."""
         return self._started().pages.stats()
@@ -67,12 +104,63 @@ class System:
         /,
         *args: Unpack[Ts],
         name: str | None = None,
-        mailbox: int = spawning.DEFAULT_MAILBOX,
+        **options: Unpack[Options],
     ) -> Ref[A]:
         """Make a top-level actor from `cls(*args)`. An exception in `__init__` is raised here."""
         runtime = self._runtime or self._started()
-        ref: Ref[A] = spawning.spawn(runtime.root, cls, args, name, mailbox)
+        checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
+        ref: Ref[A] = spawning.spawn(runtime.root, cls, args, name, checked)
         return ref
+
+    def pool(
+        self,
+        cls: Callable[[Unpack[Ts]], A],
+        /,
+        *args: Unpack[Ts],
+        size: int,
+        name: str | None = None,
+        **options: Unpack[Options],
+    ) -> Ref[A]:
+        """One `Ref` to `size` actors that share a mailbox. Each message goes to a free one."""
+        runtime = self._started()
+        make = partial(spawn_pool, runtime.root, cls, args, size, name, SpawnOptions(**options))
+        ref: Ref[A] = calls.wait_for_call(runtime.thread, make)
+        return ref
+
+    @overload
+    def entities(
+        self,
+        cls: Callable[[Unpack[Ts]], A],
+        /,
+        *args: Unpack[Ts],
+        idle: float | None = None,
+        **options: Unpack[Options],
+    ) -> Entities[A]: ...
+
+    @overload
+    def entities(self, cls: type[A], /) -> Entities[A]: ...
+
+    def entities(  # type: ignore[misc]
+        self, cls: Any, /, *args: Any, idle: float | None = None, **options: Any
+    ) -> Entities[Any]:
+        """One actor per key, each made from `cls(*args)` by its first message.
+
+        With `idle`, one that has had no message for that many seconds is stopped. The first call
+        for a class decides; later ones give the same arguments and options, or none.
+        """
+        settings = args, idle, options
+        known = self._entities.get(cls)
+        if known is None:
+            make = partial(self._add_entities, cls, settings)
+            known = calls.wait_for_call(self._started().thread, make)
+        if (args or options or idle is not None) and settings != known[1]:
+            raise ValueError(f"the entities of {cls.__name__} have other arguments or options")
+        return known[0]
+
+    def topic(self, name: Hashable) -> Topic:
+        """The topic of this name, to subscribe or publish to."""
+        runtime = self._started()
+        return Topic(runtime.thread, runtime.subscriptions, name)
 
     def lookup(self, name: str) -> Ref[Any] | None:
         """The top-level actor of this name, if there is one."""
@@ -92,11 +180,21 @@ class System:
         write_limit: int = _options.WRITE_LIMIT,
         close_timeout: float = _options.CLOSE_TIMEOUT,
         fast_open: bool = False,
+        restart: Restart | None = None,
     ) -> Reply[Server[C]]:
         """Serve `tcp://host:port` with `workers` actors, each made from `cls(*args)`."""
         runtime = self._started()
         options = _options.ChannelOptions(codec, inflight, write_limit, close_timeout, fast_open)
-        start = partial(_server.listen, runtime, cls, address, args, workers, options)
+        start = partial(
+            _server.listen,
+            runtime,
+            cls,
+            address,
+            args,
+            workers,
+            options,
+            SpawnOptions(restart=restart),
+        )
         reply: Reply[Server[C]] = calls.run_task(runtime.thread, start)
         return reply
 
@@ -104,10 +202,25 @@ class System:
         if self._runtime is not None:
             raise RuntimeError("a System is entered once; make a new one")
         self._runtime = NetRuntime(self, self._transport, self._io_ratio, self._grace)
+        self._runtime.on_crash = self._on_crash
+        self._tasks = Tasks(self.loop)
+        forking.in_child.add(self._tasks._dispatcher.abandon)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._started().shut_down()
+        runtime = self._started()
+        if runtime.thread.forked:
+            return
+        self.tasks._stop_scheduling()
+        end = runtime.thread.clock() + self._grace
+        try:
+            await runtime.shut_down()
+        except BaseException:
+            end = 0
+            raise
+        finally:  # after the actors, which may start tasks until their last moment
+            await self.tasks._dispatcher.close(max(end - runtime.thread.clock(), 0))
+            forking.in_child.discard(self.tasks._dispatcher.abandon)
 
     def __enter__(self) -> Self:
         thread = SystemThread(self)
@@ -121,5 +234,18 @@ class System:
 
     def _started(self) -> NetRuntime:
         if self._runtime is None:
-            raise RuntimeError("the System is not running; enter it with `async with` or `with`")
+            raise _not_running()
         return self._runtime
+
+    def _add_entities(self, cls: Any, settings: Settings) -> tuple[Entities[Any], Settings]:
+        if cls not in self._entities:
+            args, idle, options = settings
+            if idle is not None and not calls.check_seconds("idle", idle):
+                raise ValueError("idle must be more than 0 seconds")
+            group = new_group(self._started().root, cls, args, idle, SpawnOptions(**options))
+            self._entities[cls] = Entities(group), settings
+        return self._entities[cls]
+
+
+def _not_running() -> RuntimeError:
+    return RuntimeError("the System is not running; enter it with `async with` or `with`")

@@ -11,7 +11,7 @@ import pytest
 from reactor import ActorStopped, System
 from reactor.codecs import Lines
 from reactor.net import ChannelClosed
-from support import Echo, Gate, Watch, Watched, outcome, peer_of
+from support import Echo, Gate, Watch, Watched, outcome, peer_of, spin
 
 pytestmark = pytest.mark.usefixtures("transport")
 
@@ -232,3 +232,104 @@ async def test_a_closed_channel_is_freed_without_the_collector(system):
         assert alive() is None
     finally:
         gc.enable()
+
+
+async def test_a_crashed_instance_is_given_nothing_more(system, logs):
+    class Torn(Watched):
+        broken = False
+
+        def on_message(self, channel, line):
+            self.watch.messages.put_nowait(self.broken)
+
+        def crash(self):
+            self.broken = True
+            peer.sock.send(b"\n")
+            spin(0.001)  # which ends its slice
+            raise KeyError("crash")
+
+    server = await system.listen(Torn, "tcp://:0", watch := Watch(), codec=Lines)
+    for lines_before in (1, 2, 3):
+        with peer_of(server) as peer:
+            for _ in range(lines_before):
+                await peer.send(b"\n")
+                await watch.messages.get()
+            server.workers[0].tell(Torn.crash)
+            await watch.closed.get()
+            assert watch.messages.empty()
+    assert logs.take("crash")
+
+
+async def test_a_client_that_reconnects_in_on_close_can_stop(system):
+    class Persistent(Watched):
+        async def on_close(self, channel, error):
+            await self.connect(server.address)
+
+    server = await system.listen(Watched, "tcp://:0", watch := Watch())
+    client = system.spawn(Persistent, Watch())
+    await client.ask(Watched.dial, server.address)
+    await client.stop()
+    await server.close()
+    assert watch.opened.qsize() == 1
+
+
+@pytest.mark.options(grace=0.02)
+async def test_a_cancelled_call_is_no_clean_end_and_has_time_to_unwind(system):
+    watch, gate, unwinding, unwound = Watch(), Gate(), Gate(), []
+
+    class Slow(Watched):
+        async def on_message(self, channel, data):
+            try:
+                await gate()
+            finally:
+                await unwinding()
+                unwound.append(True)
+
+    server = await system.listen(Slow, "tcp://:0", watch)
+    with peer_of(server) as peer:
+        await peer.send(b"x")
+        await gate.reached.wait()
+        (await watch.opened.get()).close()
+        await unwinding.reached.wait()
+        closing = server.close(grace=0)  # a second reason to cancel it
+        assert await outcome(peer.read()) in (b"", ConnectionResetError)
+        unwinding.open()
+        await closing
+    assert isinstance(await watch.closed.get(), TimeoutError)
+    assert unwound == [True]
+
+
+@pytest.mark.options(grace=0.02)
+async def test_a_peer_whose_reply_was_cancelled_sees_a_reset(system):
+    class Stuck(Watched):
+        async def on_message(self, channel, data):
+            channel.close()
+            await asyncio.Event().wait()
+
+    server = await system.listen(Stuck, "tcp://:0", watch := Watch())
+    with peer_of(server) as peer:
+        await peer.send(b"x")
+        assert await outcome(peer.read()) is ConnectionResetError
+    assert isinstance(await watch.closed.get(), TimeoutError)
+
+
+async def test_what_was_read_is_handled_though_the_peer_has_gone(system):
+    class Replies(Watched):
+        async def on_message(self, channel, line):
+            await asyncio.sleep(0)
+            self.watch.messages.put_nowait(line)
+            return line
+
+    server = await system.listen(Replies, "tcp://:0", watch := Watch(), codec=Lines)
+    with peer_of(server) as peer:
+        await peer.send(b"line\n" * 100)
+    assert isinstance(await watch.closed.get(), ConnectionError)
+    assert watch.messages.qsize() == 100
+
+
+async def test_even_with_no_close_timeout_a_close_offers_what_is_queued(system):
+    server = await system.listen(Watched, "tcp://:0", watch := Watch(), close_timeout=0)
+    with peer_of(server) as peer:
+        channel = await watch.opened.get()
+        channel.write(b"bye")
+        channel.close()
+        assert await peer.read(3) == b"bye"

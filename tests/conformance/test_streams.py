@@ -3,10 +3,12 @@
 import array
 import asyncio
 import random
+import socket
 import time
 
 import pytest
 
+from reactor.codecs import Codec, Lines
 from reactor.net import ChannelClosed, WriteLimitExceeded
 from support import Echo, Gate, Watch, Watched, outcome, peer_of
 
@@ -187,6 +189,35 @@ async def test_one_message_may_be_larger_than_the_limit(system):
         channel.close()
         assert await peer.read() == b"header" + bytes(30 * MIB) + b"trailer"
     assert await watch.closed.get() is None
+
+
+async def test_large_replies_do_not_cut_off_a_peer_that_keeps_reading(system):
+    class Large(Watched):
+        def on_message(self, channel, line):
+            return "x" * (2 * MIB + int(line))
+
+    server = await system.listen(Large, "tcp://:0", Watch(), codec=Lines, write_limit=MIB)
+    with peer_of(server) as peer:
+        await peer.send(b"".join(b"%d\n" % (n * 7919) for n in range(40)))
+        peer.sock.shutdown(socket.SHUT_WR)
+        lines = 0
+        while chunk := await peer.read(30_000):
+            lines += chunk.count(b"\n")
+        assert lines == 40
+
+
+async def test_a_message_written_later_keeps_its_type_for_the_codec(system):
+    class Repr(Codec):
+        def decode(self, data):
+            return ()
+
+        def encode(self, message):
+            return repr(message).encode()
+
+    server = await system.listen(Watched, "tcp://:0", watch := Watch(), codec=Repr)
+    with peer_of(server) as peer:
+        await asyncio.to_thread((await watch.opened.get()).write, array.array("i", [1000]))
+        assert await peer.finish() == b"array('i', [1000])"
 
 
 async def test_other_threads_write_send_and_close(system):

@@ -3,25 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, TypeVarTuple, Unpack
 
-from reactor._core import spawning
+from reactor._core import calls, spawning, watching
 from reactor._core.cell import Cell
-from reactor._core.handlers import optional_hook, reserved
-from reactor._core.ref import Ref, ref_of
+from reactor._core.handlers import built_in, optional_hook
+from reactor._core.ref import Ref
+from reactor._core.refcore import address_in
+from reactor._core.spawning import DEFAULT_OPTIONS, SpawnOptions
+from reactor._core.supervision import Restart
+from reactor._core.timers import Timer
 
 if TYPE_CHECKING:
+    from typing import TypedDict
+
     from reactor._system import System
+
+    class Options(TypedDict, total=False):
+        mailbox: int
+        restart: Restart | None
+        blocking: bool
+        stealable: bool
+        shed_below: int | None
+
 
 A = TypeVar("A", bound="Actor")
 Ts = TypeVarTuple("Ts")
 
 
+class _Key:
+    """Unlike a property, it gives way to an actor's own attribute called `key`."""
+
+    def __get__(self, actor: Actor | None, owner: object = None) -> Any:
+        if actor is None:
+            return self
+        cell = cell_of(actor)
+        if not cell.is_entity:
+            raise AttributeError(f"{cell} is not an entity, so it has no key")
+        return cell.name
+
+
 class Actor:
     """State that one handler at a time may touch. Each public method is a message.
 
-    `__init__`, handlers and hooks all run on the system's thread. `__init__` need not call
-    `super()`, and may use `self.ref` and `self.spawn`.
+    `__init__` need not call `super()`, and may use everything here.
     """
 
     __module__ = "reactor"
@@ -29,30 +55,76 @@ class Actor:
     _reactor_cell_type: ClassVar[type[Cell]] = Cell
     _reactor_cell: Cell
 
+    key: Any
+    """An entity's key."""
+
     @property
     def ref(self) -> Ref[Self]:
         """This actor's address."""
-        ref: Ref[Self] = ref_of(cell_of(self))
+        ref: Ref[Self] = spawning.ref_of(cell_of(self))
         return ref
 
     @property
     def system(self) -> System:
-        host: Any = cell_of(self).host
-        system: System = host.system
+        system: System = cell_of(self).host.system
         return system
 
-    @reserved
+    @built_in
     def spawn(
         self,
         cls: Callable[[Unpack[Ts]], A],
         /,
         *args: Unpack[Ts],
         name: str | None = None,
-        mailbox: int = spawning.DEFAULT_MAILBOX,
+        **options: Unpack[Options],
     ) -> Ref[A]:
         """Make a child. It is stopped before this actor stops or restarts."""
-        child: Ref[A] = spawning.spawn(cell_of(self), cls, args, name, mailbox)
+        checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
+        child: Ref[A] = spawning.spawn(cell_of(self), cls, args, name, checked)
         return child
+
+    @built_in
+    def after(
+        self, seconds: float, method: Callable[[Self, Unpack[Ts]], object], /, *args: Unpack[Ts]
+    ) -> Timer:
+        """Call one of this actor's methods, which may be private, once."""
+        cell = cell_of(self)
+        timer: Timer = cell.host.timers.start(cell, seconds, method, args, False)
+        return timer
+
+    @built_in
+    def every(
+        self, seconds: float, method: Callable[[Self, Unpack[Ts]], object], /, *args: Unpack[Ts]
+    ) -> Timer:
+        """Call it at each multiple of `seconds` from now. At most one call is queued."""
+        cell = cell_of(self)
+        timer: Timer = cell.host.timers.start(cell, seconds, method, args, True)
+        return timer
+
+    @built_in
+    def watch(self, ref: Ref[Any]) -> None:
+        """Have `on_terminated` called once that actor has stopped, even if it has already."""
+        cell = cell_of(self)
+        owner, key = address_in(cell.thread, ref)
+        calls.wait_for_call(cell.thread, lambda: watching.watch(cell, owner.route(key), ref))
+
+    @built_in
+    def unwatch(self, ref: Ref[Any]) -> None:
+        """End a watch. A notice that is already queued is withdrawn."""
+        cell = cell_of(self)
+        calls.wait_for_call(cell.thread, partial(watching.unwatch, cell, ref))
+
+    @built_in
+    def stash(self) -> None:
+        """Keep the message being handled until `unstash`. What the handler returns is ignored."""
+        cell = cell_of(self)
+        calls.wait_for_call(cell.thread, cell.stash_running)
+
+    @built_in
+    def unstash(self) -> None:
+        """Put the stashed messages back, in order, ahead of those that are queued."""
+        cell = cell_of(self)
+        calls.wait_for_call(cell.thread, cell.unstash)
 
     @optional_hook
     def on_start(self) -> object:
@@ -63,6 +135,14 @@ class Actor:
     def on_stop(self) -> object:
         """Runs after the last message, and after a crash. An exception is logged."""
         return None
+
+    @optional_hook
+    def on_terminated(self, ref: Ref[Any], error: BaseException | None, /) -> object:
+        """A watched actor has stopped, cleanly if `error` is None. An exception is a crash."""
+        return None
+
+
+Actor.key = _Key()
 
 
 def cell_of(actor: Actor) -> Cell:

@@ -1,66 +1,71 @@
 cimport cython
 
-from reactor._core cimport primitives
+from reactor._core cimport primitives, special
 from reactor._core.handlers cimport ActorType, Handler
 from reactor._core.mailbox cimport Mailbox
-from reactor._core.message cimport Message, Recipient, ReplyCore
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.runner cimport Runner
 from reactor._core.scheduler cimport ActorThread, RunQueue
+from reactor._core.special cimport Batch, Notice
 
-cdef int MAX_HAND_OFF_DEPTH, SPARE_MESSAGES
-cdef bint EAGER_TASKS
-cdef object UNSET, run_and_report, task_done, task_result
+cdef int MAX_HAND_OFF_DEPTH, MAX_REENTERED
 
 
-cdef class Cell(Recipient):
-    cdef readonly ActorThread thread
+cdef class Cell(Runner):
     cdef readonly Cell parent
     cdef readonly ActorType kind
     cdef readonly Mailbox mailbox
     cdef readonly object host, name
-    cdef readonly dict tasks
-    cdef readonly bint busy
-    cdef public object instance, ref, steps, life
+    cdef readonly set timers
+    cdef public object policy, ref, steps, life
     cdef public tuple args
     cdef public dict children
-    cdef public bint stopping
     cdef RunQueue queue
-    cdef object last_method
     cdef Handler last_handler
     cdef Py_ssize_t serial
-    cdef bint step_due
+    cdef public bint stopping
+    cdef readonly bint is_entity
+    cdef bint step_due, reports_rest
 
-    cpdef build(self)
+    cpdef construct(self)
+    cpdef Cell find(self, key)
+    cpdef Cell route(self, key)
     @cython.final
-    cdef Handler resolve(self, method)
+    @cython.locals(handler=Handler)
+    cdef Handler resolve(self, method, tuple args)
     @cython.final
-    @cython.locals(message=Message, is_current=bint)
-    cdef tell(self, method, tuple args)
+    @cython.locals(message=Message, is_current=bint, target=Cell)
+    cdef tell(self, key, method, tuple args)
+    @cython.locals(target=Cell, full=bint)
+    cdef tell_from_afar(self, key, Message message)
+    @cython.locals(message=Message, counted_in=Mailbox, target=Cell, reply=ReplyCore)
+    cpdef collect(self, tuple posted)
     @cython.final
-    cdef recycle(self, Message message)
-    cdef tell_from_afar(self, Message message)
-    cpdef collect(self, Message message)
+    cdef offer(self, key, ReplyCore reply)
     @cython.final
-    cdef offer(self, ReplyCore reply)
-    cpdef accept(self, ReplyCore reply)
+    cdef accept(self, ReplyCore reply)
+    @cython.locals(notice=Notice)
+    cpdef notify(self, Handler handler, tuple args, context, claim)
+    @cython.locals(victim=Message)
+    cdef bint shed_for(self, Message message) except -1
+    cdef shed(self, Message message)
     cdef refuse(self, Message message)
     @cython.locals(message=Message)
     cpdef refuse_queued(self)
+    @cython.locals(message=Message)
+    cpdef stash_running(self)
     @cython.final
     cdef wake_for_message(self)
+    cdef bint can_handle(self) except -1
+    cdef handle_next(self)
+    @cython.final
+    cdef bint is_free(self) noexcept
     cdef bint has_work(self) except -1
     @cython.final
     cdef settle(self)
+    cdef child_rests(self, Cell child)
     @cython.final
-    @cython.locals(reports=bint, is_async=bint)
-    cdef deliver(self, Message message)
-    cpdef call_hook(self, Handler handler)
-    cdef suspend(self, task, Message message, bint reports)
-    @cython.locals(message=Message)
-    cdef Message release(self, task)
-    cdef handler_failed(self, Message message, error)
-    cdef cut_short(self, Message message)
-    @cython.locals(message=Message)
-    cpdef interrupt(self, task)
-
-
-cdef ReplyCore as_send(Cell cell, Message message)
+    cdef bint work_once(self) except -1
+    @cython.locals(child=Cell, messages=list)
+    cdef list under_way_below(self)
+    cpdef call_hook(self, Handler handler, tuple args)

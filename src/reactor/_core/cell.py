@@ -1,37 +1,33 @@
-"""The Cell: all that outlives an actor's instance, and the running of its handlers."""
+"""The Cell: all that outlives an actor's instance. It takes messages and is scheduled."""
 
 from __future__ import annotations
 
-import sys
-from asyncio import CancelledError, Task
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import lifecycle, primitives
+from reactor._core import lifecycle, primitives, special, supervision
 from reactor._core.handlers import ActorType, Handler
-from reactor._core.log import logger
 from reactor._core.mailbox import Mailbox
-from reactor._core.message import Message, Recipient, ReplyCore
+from reactor._core.message import Message, ReplyCore
+from reactor._core.runner import Runner
 from reactor._core.scheduler import ActorThread, RunQueue
-from reactor._core.waiting import run_and_report
+from reactor._core.special import Batch, Notice
 from reactor._errors import ActorStopped, MailboxFull
 
 if TYPE_CHECKING:
-    from reactor._core.lifecycle import Host, Life
+    from reactor._core.life import Host, Life
+    from reactor._core.supervision import Restart
+    from reactor._core.timers import Timer
 
 MAX_HAND_OFF_DEPTH = 16
-SPARE_MESSAGES = 1024
-UNSET = object()
-EAGER_TASKS = sys.version_info >= (3, 12)  # a lazy Task may be cancelled before it can report
-
-task_done, task_result = Task.done, Task.result  # spares a lookup for each async call
+MAX_REENTERED = 65536
 
 
-class Cell(Recipient):
-    """Belongs to `thread`. Other threads may read the fields that `__init__` alone sets.
+class Cell(Runner):
+    """Belongs to `thread`. Other threads may read the fields that are set only when it is made.
 
-    `busy` is true while a handler is on the stack or an exclusive one is suspended. `steps`
-    is the start, restart or stop in progress; the mailbox is left alone until it ends.
+    `steps` is the start, restart or stop in progress; the mailbox is left alone until it ends.
     """
 
     def __init__(
@@ -41,59 +37,68 @@ class Cell(Recipient):
         parent: Cell | None,
         kind: ActorType,
         args: tuple[Any, ...],
-        name: str | None,
+        name: Any,
         capacity: int,
     ) -> None:
         self.thread = thread
         self.host = host
         self.parent = parent
         self.kind = kind
-        self.name = name
+        self.name = name  # an entity's is its key
         self.serial = self.thread.spawned
         self.thread.spawned += 1
         self.mailbox = Mailbox(capacity)
         self.queue: RunQueue = self.thread.state_actors
         self.args = args
-        self.instance: Any = None
+        self.policy: Restart | None = None
         self.ref: Any = None
-        self.last_method: object = UNSET
+        self.last_handler: Handler | None = None
         self.children: dict[object, Cell] | None = None  # by name, or else by themselves
-        self.tasks: dict[Task[Any], Message] | None = None  # suspended handlers
+        self.timers: set[Timer] | None = None
         self.steps: Iterator[None] | None = None
         self.life: Life | None = None
+        self.instance = self.worker = self.current = self.overlapping = self.stash = None
+        self.reentered = 0
         self.queued = self.busy = self.step_due = self.stopping = False
+        self.is_entity = self.reports_rest = False
 
     def path(self) -> str:
         if self.parent is None:
             return ""
-        return f"{self.parent.path()}/{self.name or f'#{self.serial}'}"
+        return f"{self.parent.path()}/{f'#{self.serial}' if self.name is None else self.name}"
 
     def __repr__(self) -> str:
         return f"{self.kind.cls.__name__} {self.path()!r}"
 
-    def build(self) -> None:
+    def construct(self) -> Any:
         cls: Any = self.kind.cls
         instance = cls.__new__(cls)
         primitives.set_attribute(instance, "_reactor_cell", self)
-        self.busy = True
-        try:
-            primitives.call_method(cls.__init__, instance, self.args)
-        finally:
-            self.busy = False
-        self.instance = instance
+        primitives.call_method(cls.__init__, instance, self.args)
+        return instance
 
-    # Taking messages
+    # Taking messages. A key names one entity of a group, and is None for any other cell.
 
-    def resolve(self, method: object) -> Handler:
-        if not self.thread.is_current():
-            return self.kind.resolve(method)
-        if method is not self.last_method:
-            self.last_handler = self.kind.resolve(method)
-            self.last_method = method
-        return self.last_handler
+    def find(self, key: object) -> Cell | None:
+        """From any thread: the cell that would take the message, if it exists."""
+        return self
 
-    def tell(self, method: object, args: tuple[Any, ...]) -> None:
-        handler = self.resolve(method)
+    def route(self, key: object) -> Cell:
+        """The cell that takes the message, made if need be."""
+        return self
+
+    def resolve(self, method: object, args: tuple[Any, ...]) -> Handler:
+        handler = self.last_handler if self.thread.is_current() else None
+        if handler is None or handler.function is not method:
+            handler = self.kind.resolve(method)
+            if self.thread.is_current():
+                self.last_handler = handler
+        if handler.batch_limit:
+            special.check_batch_arguments(handler, args)
+        return handler
+
+    def tell(self, key: object, method: object, args: tuple[Any, ...]) -> None:
+        handler = self.resolve(method, args)
         thread = self.thread
         is_current = thread.is_current()
         if is_current and thread.spare_count:
@@ -104,62 +109,109 @@ class Cell(Recipient):
             message = Message.__new__(Message)
         message.prepare(handler, args, primitives.copy_context())
         if not is_current:
-            self.tell_from_afar(message)
+            self.tell_from_afar(key, message)
             return
         thread.catch_up()
-        if self.stopping:
-            self.refuse(message)
-        elif self.mailbox.is_full():
-            raise self.full_error()
-        else:
-            self.mailbox.push(message)
-            self.wake_for_message()
+        target = self if key is None else self.route(key)
+        if target.stopping:
+            target.refuse(message)
+        elif not target.mailbox.is_full():
+            target.mailbox.push(message)
+            target.wake_for_message()
+        elif not target.shed_for(message):
+            raise target.full_error()
 
-    def tell_from_afar(self, message: Message) -> None:
+    def tell_from_afar(self, key: object, message: Message) -> None:
         inbox = self.thread.inbox
+        target = self.find(key) or self
         with inbox.lock:
-            if self.mailbox.is_full() and not self.stopping and not inbox.closed:
-                raise self.full_error()
-            if inbox.post_locked(self.collect, message):
-                self.mailbox.posted += 1
+            full = target.mailbox.is_full_from_afar() and not target.stopping and not inbox.closed
+            if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
+                target.mailbox.posted += 1
                 return
         self.thread.refuse_if_forked()
-        self.refuse(message)
+        if not full:
+            target.refuse(message)
+        elif message.handler.priority < target.mailbox.shed_below:
+            target.shed(message)
+        else:
+            raise target.full_error()
 
-    def collect(self, message: Message) -> None:
-        """Take a tell from the inbox. Its sender found room, so it is not checked again."""
-        if self.stopping:
-            self.refuse(message)
-        elif self.mailbox.line is None:
-            self.mailbox.push(message)
-            self.wake_for_message()
-        else:  # it must not pass an earlier ask of the same sender
-            self.mailbox.offer(as_send(self, message))
-        self.mailbox.collected += 1
+    def collect(self, posted: tuple[object, Message, Mailbox]) -> None:
+        """Take a tell from the inbox. Its sender has gone on, so it waits if there is no room."""
+        key, message, counted_in = posted
+        target = self.route(key)
+        if target.stopping or target.mailbox.size >= target.mailbox.capacity:
+            reply = ReplyCore(self.thread)
+            reply.prepare(message.handler, message.args, message.context)
+            target.accept(reply)
+        else:
+            target.mailbox.push(message)
+            target.wake_for_message()
+        counted_in.collected += 1
 
-    def offer(self, reply: ReplyCore) -> None:
+    def offer(self, key: object, reply: ReplyCore) -> None:
+        reply.recipient = self
         if self.thread.is_current():
             self.thread.catch_up()
-            self.accept(reply)
-        elif not self.thread.inbox.post(self.accept, reply):
+            (self if key is None else self.route(key)).accept(reply)
+        elif not self.thread.inbox.post(self.collect_reply, (key, reply)):
             self.thread.refuse_if_forked()
             self.refuse(reply)
 
+    def collect_reply(self, posted: tuple[object, ReplyCore]) -> None:
+        self.route(posted[0]).accept(posted[1])
+
     def accept(self, reply: ReplyCore) -> None:
+        if reply.recipient is not self:
+            reply.recipient = self
         if self.stopping:
             self.refuse(reply)
-        else:
+        elif self.mailbox.size < self.mailbox.capacity or not self.shed_for(reply):
             self.mailbox.offer(reply)
+            self.wake_for_message()
+
+    def notify(
+        self, handler: Handler, args: tuple[Any, ...], context: Context, claim: Callable[[], bool]
+    ) -> None:
+        if not self.stopping:
+            notice = Notice.__new__(Notice)
+            notice.prepare(handler, args, context)
+            notice.claim = claim
+            self.mailbox.push(notice)
             self.wake_for_message()
 
     def withdraw(self, reply: ReplyCore) -> None:
         self.mailbox.withdraw(reply)
 
+    # Not taking them
+
+    def shed_for(self, message: Message) -> bool:
+        """Shed a message that finds no room, or another in its favour. False if neither may be."""
+        mailbox = self.mailbox
+        if not mailbox.sheds() or mailbox.has_line_at(message.handler.priority):
+            return False
+        victim = mailbox.victim_for(message)
+        if victim is None:
+            return False
+        if victim is not message:
+            if type(message) is ReplyCore:
+                mailbox.admit(message)
+            else:
+                mailbox.push(message)
+        if not victim.is_unwanted():
+            self.shed(victim)
+        return True
+
+    def shed(self, message: Message) -> None:
+        error = MailboxFull(f"{message.handler.name} was shed from the full mailbox of {self}")
+        self.give_back(message, "shed from a full mailbox", error)
+
     def refuse(self, message: Message) -> None:
-        self.thread.dead_letters.record(self, message.handler.name, "the actor has stopped")
-        message.refused(self.stopped_error())
+        self.give_back(message, "the actor has stopped", self.stopped_error())
 
     def refuse_queued(self) -> None:
+        self.unstash()
         for message in self.mailbox.take_all():
             if not message.is_unwanted():
                 self.refuse(message)
@@ -170,9 +222,33 @@ class Cell(Recipient):
         )
 
     def stopped_error(self) -> ActorStopped:
-        error = ActorStopped(f"{self} has stopped")
-        error.__cause__ = None if self.life is None else self.life.failure
+        error = ActorStopped(f"{self} has {'stopped' if self.stopping else 'been restarted'}")
+        error.__cause__ = None if self.life is None else self.life.cause()
         return error
+
+    # The stash
+
+    def stash_running(self) -> None:
+        message = self.current
+        if message is None or (message.runner is not None and self.worker is None):
+            message = self.thread.running_message()
+            if message is not None and message.runner is not self:
+                message = None
+        if message is None or message.handler.is_hook or type(message) is Batch:
+            raise RuntimeError("only a handler can stash, and only its own single message")
+        if self.stash is not None and len(self.stash) >= self.mailbox.capacity:
+            self.thread.dead_letters.record(
+                self, message.handler.name, message.args, "the stash is full"
+            )
+            raise MailboxFull(f"the stash of {self} holds {len(self.stash)} messages")
+        message.stashed = True
+
+    def unstash(self) -> None:
+        stash, self.stash = self.stash, None
+        if stash is not None:
+            for message in stash[::-1]:
+                self.mailbox.push_front(message)
+            self.wake_for_message()
 
     # Being scheduled
 
@@ -185,26 +261,57 @@ class Cell(Recipient):
         self.step_due = True
         self.settle()
 
+    def handler_ended(self) -> None:
+        if self.steps is not None:
+            self.step_due = True
+        self.settle()
+
+    def crashed(self, where: str, error: BaseException) -> None:
+        supervision.crash(self, where, error)
+
+    def can_handle(self) -> bool:
+        return self.mailbox.size > 0 and self.steps is None and self.reentered < MAX_REENTERED
+
+    def handle_next(self) -> None:
+        self.deliver(special.take_next(self.mailbox))
+
+    def is_free(self) -> bool:
+        if self.busy or self.stopping or self.steps is not None or self.mailbox.size:
+            return False
+        return self.reentered < MAX_REENTERED
+
     def has_work(self) -> bool:
-        return self.step_due or (self.steps is None and self.mailbox.head is not None)
+        return self.step_due or self.can_handle()
 
     def settle(self) -> None:
-        if self.stopping and self.steps is None and self.mailbox.head is None:
+        if self.stopping and self.steps is None and not self.mailbox.size:
             lifecycle.drained(self)
-        if not self.busy and self.has_work():
+        if self.busy:
+            return
+        if self.has_work():
             self.thread.schedule(self.queue, self)
+        elif self.reports_rest and self.parent is not None:
+            self.parent.child_rests(self)
+
+    def child_rests(self, child: Cell) -> None:
+        """A child that `reports_rest` has nothing to do."""
+
+    def work_once(self) -> bool:
+        if self.busy:
+            return False
+        if self.step_due:
+            self.step_due = False
+            lifecycle.advance(self)
+            self.thread.read_time()
+        elif self.can_handle():
+            self.handle_next()
+        else:
+            return False
+        return True
 
     def run(self) -> None:
-        while not self.busy:
-            if self.step_due:
-                self.step_due = False
-                lifecycle.advance(self)
-            elif self.steps is None and self.mailbox.head is not None:
-                self.deliver(self.mailbox.pop())
-            else:
-                break
-            if self.thread.slice_spent():
-                break
+        while self.work_once() and not self.thread.slice_spent():
+            pass
         self.settle()
 
     def hand_off(self, reply: ReplyCore) -> None:
@@ -213,152 +320,58 @@ class Cell(Recipient):
             return
         thread.depth += 1
         try:
-            while not self.busy and self.steps is None and self.mailbox.head is not None:
-                self.deliver(self.mailbox.pop())
-                if reply.done() or thread.slice_spent():
+            while self.work_once() and not reply.done() and not thread.slice_spent():
+                if reply.runner is not None:
                     break
         finally:
             thread.depth -= 1
             self.settle()
 
-    # Running handlers
+    def blockers(self, reply: ReplyCore) -> list[Message]:
+        if reply.is_stop:
+            return self.under_way_below()
+        if reply.runner is not None:
+            return [reply]
+        current = self.current
+        if current is None or current.runner is None or not current.handler.exclusive:
+            return []
+        return [current]
 
-    def deliver(self, message: Message) -> None:
-        if message.is_unwanted():
-            return
-        handler = message.handler
-        # Calls that overlap always report: another could change the result before a callback.
-        reports = handler.suspends or not handler.exclusive
-        self.busy = True
-        try:
-            is_async = handler.is_async
-            if not is_async:
-                value = primitives.call_method_in(
-                    message.context, handler.function, self.instance, message.args
-                )
-                # A plain method may return what an async one would: a decorator's, for one.
-                if primitives.is_coroutine(value) or type(value) is ReplyCore:
-                    value = run_and_report(self, _itself, value, ())
-                    is_async = reports = True
-            elif reports:
-                value = run_and_report(self, handler.function, self.instance, message.args)
-            else:
-                value = primitives.call_method(handler.function, self.instance, message.args)
-            if is_async:
-                task = self.thread.start_task(value, message.context)
-                if not task_done(task):
-                    self.suspend(task, message, reports and EAGER_TASKS)
-                    return
-                handler.suspends = False
-                value = task_result(task)
-        except BaseException as error:
-            self.busy = False
-            if isinstance(error, (KeyboardInterrupt, SystemExit)):
-                self.thread.loop.call_soon(_raise, error)  # it leaves the loop, as in asyncio
-            self.handler_failed(message, error)
-        else:
-            self.busy = False
-            if type(message) is Message:
-                self.recycle(message)
-            else:
-                message.returned(value)
+    def under_way_below(self) -> list[Message]:
+        messages = self.under_way()
+        for child in (self.children or {}).values():
+            messages += child.under_way_below()
+        return messages
 
-    def recycle(self, message: Message) -> None:
-        """Nothing else refers to a tell that has been handled, so the next one can reuse it."""
-        thread = self.thread
-        if thread.spare_count < SPARE_MESSAGES:
-            message.args = message.context = None  # type: ignore[assignment]
-            message.next = thread.spare_message
-            thread.spare_message = message
-            thread.spare_count += 1
+    # For the lifecycle
 
-    def call_hook(self, handler: Handler) -> ReplyCore:
+    def call_hook(self, handler: Handler, args: tuple[Any, ...]) -> ReplyCore:
         reply = ReplyCore(self.thread)
-        reply.prepare(handler, (), self.host.context.copy())
+        reply.prepare(handler, args, self.host.context.copy())
         reply.is_ask = True
         self.deliver(reply)
         return reply
 
-    def suspend(self, task: Task[Any], message: Message, reports: bool) -> None:
-        if self.tasks is None:
-            self.tasks = {}
-        self.tasks[task] = message
-        if not reports:
-            task.add_done_callback(self.on_task_done, context=self.thread.context)
-        self.busy = message.handler.exclusive
-        message.handler.suspends = True
-
-    def release(self, task: Task[Any]) -> Message | None:
-        message = None if self.tasks is None else self.tasks.pop(task, None)
-        if message is not None:
-            if message.handler.exclusive:
-                self.busy = False
-            if not self.tasks:
-                self.tasks = None
-            if self.steps is not None:
-                self.step_due = True
-        return message
-
-    def on_task_returning(self, task: Task[Any], value: object) -> None:
-        message = self.release(task)
-        if message is not None:  # else it has not suspended this time
-            message.returned(value)
-            self.settle()
-
-    def on_task_done(self, task: Task[Any]) -> None:
-        message = self.release(task)
-        if message is None:
-            return
-        try:
-            value = task.result()
-        except BaseException as error:
-            self.handler_failed(message, error)
+    def child_failed(self, child: Cell) -> None:
+        """It has crashed past its limit."""
+        if self.parent is None:
+            self.host.top_level_failed(child.stopped_error())
         else:
-            message.returned(value)
-        self.settle()
+            supervision.crash(self, "its child", child.stopped_error())
 
-    def handler_failed(self, message: Message, error: BaseException) -> None:
-        name = message.handler.name
-        if message.interrupted and isinstance(error, CancelledError):
-            self.cut_short(message)
-            return
-        leaving = isinstance(error, (KeyboardInterrupt, SystemExit))
-        if leaving or isinstance(error, (CancelledError, StopIteration, GeneratorExit)):
-            # Raised as they are, these would mean something else to the asker.
-            cause, error = error, RuntimeError(f"{name} of {self} raised {type(error).__name__}")
-            error.__cause__ = cause
-        if message.raised(error) or leaving:
-            return
-        if isinstance(error, MailboxFull):
-            logger.error("%s of %s met a full mailbox", name, self, exc_info=error)
-        else:
-            lifecycle.crash(self, name, error)
+    def as_sibling(self) -> list[Cell]:
+        """The actors that restart when a sibling's crash takes this cell with it."""
+        return [self]
 
-    def cut_short(self, message: Message) -> None:
-        self.thread.dead_letters.record(self, message.handler.name, "the handler was cancelled")
-        message.refused(self.stopped_error())
-
-    def interrupt(self, task: Task[Any]) -> None:
-        """Cancel a suspended handler, or give up on one that has been cancelled before."""
-        message = None if self.tasks is None else self.tasks.get(task)
-        if message is None or not task.cancel():
-            return
-        if not message.interrupted:
-            message.interrupted = True
-            return
-        logger.error("%s of %s ignores cancellation and is left behind", message.handler.name, self)
-        if message.handler.exclusive:
-            self.instance = None  # no hook may run beside it
-        self.release(task)
-        self.cut_short(message)
-        self.wake()
-
-    # For cells that own more than a mailbox. The lifecycle calls these.
+    def child_ended(self, child: Cell) -> None:
+        if self.steps is not None:
+            self.wake()
 
     def started(self) -> None:
         """An instance has been built and `on_start` has ended."""
 
     def holds_resources(self) -> bool:
+        """Whether it owns more than a mailbox, as a channel actor may."""
         return False
 
     def release_resources(self, error: BaseException | None) -> None:
@@ -366,17 +379,3 @@ class Cell(Recipient):
 
     def drop_resources(self) -> None:
         """Let go at once, and call no more hooks."""
-
-
-def as_send(cell: Cell, message: Message) -> ReplyCore:
-    reply = ReplyCore(cell.thread)
-    reply.prepare(message.handler, message.args, message.context)
-    return reply
-
-
-def _raise(error: BaseException) -> None:
-    raise error
-
-
-def _itself(value: object) -> object:
-    return value

@@ -4,15 +4,18 @@ cimport cython
 @cython.final
 cdef class Handler:
     cdef readonly object name, function
-    cdef readonly bint is_async, exclusive
+    cdef readonly bint is_async, exclusive, reentrant, is_hook
+    cdef readonly long priority, batch_limit
     cdef bint suspends
 
 
 @cython.final
 cdef class ActorType:
     cdef readonly object cls, cell_type
-    cdef readonly Handler on_start, on_stop
-    cdef dict handlers
+    cdef readonly Handler on_start, on_stop, on_terminated
+    cdef dict by_name, messages, own_calls
 
     @cython.locals(handler=Handler)
-    cdef Handler resolve(self, method)
+    cpdef Handler resolve(self, method)
+    @cython.locals(handler=Handler)
+    cdef Handler resolve_own(self, method)

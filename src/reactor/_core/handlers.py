@@ -10,47 +10,78 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 _idle_hooks: set[object] = set()
+_built_in: set[object] = set()
 
 
-def reserved(method: F) -> F:
+def hook(method: F) -> F:
     """Mark a method of a base class as one that is no message, however it is overridden."""
-    method._reactor_reserved = True  # type: ignore[attr-defined]
+    method._reactor_hook = True  # type: ignore[attr-defined]
     return method
 
 
 def optional_hook(method: F) -> F:
     """Mark a hook that does nothing, so that it is called only where it is overridden."""
     _idle_hooks.add(method)
-    return reserved(method)
+    return hook(method)
+
+
+def built_in(method: F) -> F:
+    """Mark a method of a base class as no message. A subclass may take the name for one."""
+    _built_in.add(method)
+    return method
 
 
 class Handler:
-    def __init__(self, name: str, function: Callable[..., Any], exclusive: bool = True) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], exclusive: bool = True, is_hook: bool = False
+    ) -> None:
+        priority, reentrant, batch_limit = getattr(function, "_reactor_options", (0, False, 0))
         self.name = name
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
+        self.is_hook = is_hook
         self.suspends = False  # it did the last time; a hint, which any thread may set
-        self.exclusive = exclusive  # nothing else starts on the actor while it is suspended
+        self.priority: int = priority
+        self.reentrant: bool = reentrant
+        self.exclusive = exclusive and not reentrant  # nothing starts while it is suspended
+        self.batch_limit: int = batch_limit  # 0 unless it takes a list
 
 
 class ActorType:
-    """One per actor class. Any thread may use it: `handlers` only ever gains equal entries."""
+    """One per actor class. Any thread may use it: its tables only ever gain equal entries."""
 
     def __init__(self, cls: type, cell_type: type) -> None:
         self.cls = cls
         self.cell_type = cell_type
-        self.handlers: dict[object, Handler] = {}
+        self.by_name: dict[str, Handler] = {}
+        self.messages: dict[object, Handler] = {}
+        self.own_calls: dict[object, Handler] = {}  # for timers, which may call private methods
         self.on_start = self.hook("on_start")
         self.on_stop = self.hook("on_stop")
+        self.on_terminated = self.hook("on_terminated")
 
     def hook(self, name: str, exclusive: bool = True) -> Handler | None:
         function = getattr(self.cls, name)
-        return None if function in _idle_hooks else Handler(name, function, exclusive)
+        if hasattr(function, "_reactor_options"):
+            raise TypeError(f"{self.cls.__name__}.{name} is a hook and takes no handler options")
+        return None if function in _idle_hooks else Handler(name, function, exclusive, True)
 
     def resolve(self, method: object) -> Handler:
-        handler = self.handlers.get(method)
+        handler = self.messages.get(method)
         if handler is None:
-            handler = self.handlers[method] = self.learn(method)
+            handler = self.resolve_own(method)
+            if _is_private(handler.name):
+                raise TypeError(
+                    f"{self.cls.__name__}.{handler.name} is private; "
+                    "only a public method is a message"
+                )
+            self.messages[method] = handler
+        return handler
+
+    def resolve_own(self, method: object) -> Handler:
+        handler = self.own_calls.get(method)
+        if handler is None:
+            handler = self.own_calls[method] = self.learn(method)
         return handler
 
     def learn(self, method: object) -> Handler:
@@ -63,11 +94,8 @@ class ActorType:
         if name is None or not callable(method):
             label = getattr(method, "__qualname__", repr(method))
             raise TypeError(f"{label} is not a method of {actor}; pass one as {actor}.method")
-        if name.startswith("_"):
-            raise TypeError(f"{actor}.{name} is private; only a public method is a message")
-        for base in self.cls.__mro__:
-            if getattr(vars(base).get(name), "_reactor_reserved", False):
-                raise TypeError(f"{actor}.{name} is a hook or a built-in method, not a message")
+        if method in _built_in or _is_hook(self.cls, name):
+            raise TypeError(f"{actor}.{name} is a hook or a built-in method, not a message")
         function = inspect.getattr_static(self.cls, name)
         if not _is_method(function):
             raise TypeError(f"{actor}.{name} is not an instance method")
@@ -75,7 +103,23 @@ class ActorType:
             raise TypeError(
                 f"{actor}.{name} is a generator, whose body would run outside the actor"
             )
-        return Handler(name, function)
+        handler = self.by_name.get(name)  # one per name: a batch is a run of the same handler
+        if handler is None or handler.function is not function:
+            handler = self.by_name[name] = Handler(name, function)
+        return handler
+
+    def require_no_loop(self, option: str) -> None:
+        """Refuse a class that is tied to an event loop by an async method."""
+        for name in dir(self.cls):
+            method = inspect.getattr_static(self.cls, name)
+            if inspect.iscoroutinefunction(method):
+                raise TypeError(
+                    f"{option}=True needs plain methods, and {self.cls.__name__}.{name} is async"
+                )
+
+
+def _is_hook(cls: type, name: str) -> bool:
+    return any(hasattr(vars(base).get(name), "_reactor_hook") for base in cls.__mro__)
 
 
 def _is_method(value: object) -> bool:

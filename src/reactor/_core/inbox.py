@@ -52,6 +52,11 @@ class Inbox:
                     calls[index](calls[index + 1])
                 except Exception:
                     logger.exception("a call from another thread failed")
+                except BaseException:  # Ctrl-C: the rest are made if the loop runs again
+                    with self.lock:
+                        self.calls[:0] = calls[index + 2 :]
+                        self.wake()
+                    raise
         finally:
             self.draining = False
 

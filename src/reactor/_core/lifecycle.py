@@ -1,4 +1,4 @@
-"""Starting, restarting and stopping an actor.
+"""Starting, restarting, putting away and stopping an actor.
 
 Each is a generator kept in `cell.steps`. It yields when it must wait, and the scheduler resumes
 it after `cell.wake()`. They are not Tasks, so nothing outside can cancel a stop half way.
@@ -6,93 +6,19 @@ it after `cell.wake()`. They are not Tasks, so nothing outside can cancel a stop
 
 from __future__ import annotations
 
-import math
-import time
-from asyncio import TimerHandle
 from collections.abc import Generator, Iterator
-from contextvars import Context
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
+from reactor._core import watching
+from reactor._core.handlers import Handler
+from reactor._core.life import OVERTIME, Grace, PendingRestart, life_of
 from reactor._core.log import logger
-from reactor._core.message import ReplyCore
 
 if TYPE_CHECKING:
     from reactor._core.cell import Cell
-    from reactor._core.handlers import Handler
+    from reactor._core.message import ReplyCore
 
-RESTART_LIMIT = 3
-RESTART_WINDOW = 60.0
-OVERTIME = 1.0  # for a cancelled handler to unwind, and again for `on_stop`, once grace is over
-
-
-class Host(Protocol):
-    """What actors need of the system around them."""
-
-    grace: float
-    context: Context  # hooks run in a copy
-
-    def top_level_failed(self, error: BaseException) -> None: ...
-
-
-class Life:
-    """What only a crash or a stop needs; most actors never have one."""
-
-    def __init__(self) -> None:
-        self.crashes: list[float] = []
-        self.pending_crash: BaseException | None = None
-        self.failure: BaseException | None = None  # the crash that ended the actor
-        self.grace: Grace | None = None
-        self.waiters: list[ReplyCore] = []
-        self.ending = False
-        self.ended = False
-
-
-class Grace:
-    """The time that an actor has to wind down, and the force used once it is over."""
-
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
-        self.end = math.inf
-        self.rounds = 0
-        self.timer: TimerHandle | None = None
-
-    def shorten(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        if end < self.end and not self.rounds:
-            self.end = end
-            self.arm(seconds)
-
-    def arm(self, seconds: float) -> None:
-        self.cancel()
-        thread = self.cell.thread
-        self.timer = thread.loop.call_later(seconds, self.enforce, context=thread.context)
-
-    def cancel(self) -> None:
-        if self.timer is not None:
-            self.timer.cancel()
-            self.timer = None
-
-    def enforce(self) -> None:
-        cell = self.cell
-        self.rounds += 1
-        self.arm(OVERTIME)
-        if self is life_of(cell).grace:  # a stop, not a restart
-            cell.refuse_queued()
-        for task in list(cell.tasks or ()):
-            cell.interrupt(task)
-        for child in _children(cell):
-            stop(child, 0)
-        if self.rounds == 1:
-            cell.release_resources(TimeoutError(f"{cell} did not stop within its grace"))
-        else:
-            cell.drop_resources()
-        cell.wake()
-
-
-def life_of(cell: Cell) -> Life:
-    if cell.life is None:
-        cell.life = Life()
-    return cell.life
+CONSTRUCT = Handler("__init__", lambda _, cell: cell.construct(), is_hook=True)
 
 
 def is_past_spawning(cell: Cell) -> bool:
@@ -100,21 +26,42 @@ def is_past_spawning(cell: Cell) -> bool:
     return life is not None and (life.ended or (life.grace is not None and life.grace.rounds > 0))
 
 
+def children_of(cell: Cell) -> list[Cell]:
+    return list(cell.children.values()) if cell.children else []
+
+
 def advance(cell: Cell) -> None:
     if cell.steps is not None and next(cell.steps, True):
         cell.steps = None
-        _recover_if_crashed(cell)
+        _restart_if_due(cell)
 
 
 def start(cell: Cell) -> None:
+    """Build the instance if there is none yet, and run `on_start`."""
     cell.steps = _starting(cell)
     cell.wake()
 
 
-def crash(cell: Cell, where: str, error: BaseException) -> None:
-    logger.error("%s crashed in %s", cell, where, exc_info=error)
-    life_of(cell).pending_crash = error
-    _recover_if_crashed(cell)
+def restart(cell: Cell, error: BaseException, delay: float) -> None:
+    """No new message reaches the present instance; a handler that it is running gets the grace."""
+    life = life_of(cell)
+    if life.restart is None and not life.ending:
+        life.restart = PendingRestart(error, delay, _grace_from_now(cell))
+        _restart_if_due(cell)
+
+
+def put_away(cell: Cell) -> None:
+    """End an idle entity. Messages that come meanwhile are kept, and start it again."""
+    cell.steps = _putting_away(cell)
+    cell.wake()
+
+
+def fail(cell: Cell, error: BaseException, escalate: bool) -> None:
+    life = life_of(cell)
+    life.failure, life.escalates = error, escalate
+    cell.stopping = True
+    cell.refuse_queued()
+    stop(cell, cell.host.grace)
 
 
 def stop(cell: Cell, grace: float, waiter: ReplyCore | None = None) -> None:
@@ -122,13 +69,16 @@ def stop(cell: Cell, grace: float, waiter: ReplyCore | None = None) -> None:
     cell.thread.catch_up()
     life = life_of(cell)
     if waiter is not None:
+        waiter.recipient, waiter.is_stop = cell, True
+        if life.waiters is None:
+            life.waiters = []
         life.waiters.append(waiter)
     cell.stopping = True
     if life.ended or _has_nothing_to_do(cell):
         _end(cell)
         return
     if life.grace is None:
-        life.grace = Grace(cell)
+        life.grace = Grace(cell, _enforce)
     life.grace.shorten(grace)
     cell.wake()
 
@@ -136,7 +86,11 @@ def stop(cell: Cell, grace: float, waiter: ReplyCore | None = None) -> None:
 def drained(cell: Cell) -> None:
     """The mailbox of a stopping actor is empty."""
     life = life_of(cell)
-    if not life.ending:
+    if life.ending:
+        return
+    if _has_nothing_to_do(cell):
+        _end(cell)
+    elif not cell.busy:  # else the handler may yet unstash, or crash
         life.ending = True
         cell.steps = _ending(cell)
         cell.wake()
@@ -146,7 +100,7 @@ def _has_nothing_to_do(cell: Cell) -> bool:
     return not (
         cell.busy
         or cell.steps
-        or cell.tasks
+        or cell.overlapping
         or cell.children
         or cell.mailbox.size
         or (cell.kind.on_stop and cell.instance is not None)
@@ -154,105 +108,158 @@ def _has_nothing_to_do(cell: Cell) -> bool:
     )
 
 
-def _children(cell: Cell) -> list[Cell]:
-    return list(cell.children.values()) if cell.children else []
+def _grace_from_now(cell: Cell) -> Grace:
+    grace = Grace(cell, _enforce)
+    grace.shorten(cell.host.grace)
+    return grace
 
 
-def _recover_if_crashed(cell: Cell) -> None:
+def _enforce(cell: Cell, grace: Grace) -> None:
+    if grace is life_of(cell).grace:  # a stop; a restart keeps the queue
+        cell.refuse_queued()
+    for message in cell.under_way():
+        cell.interrupt(message)
+    for child in children_of(cell):
+        stop(child, 0)
+    if grace.rounds == 1:
+        cell.release_resources(TimeoutError(f"{cell} did not stop within its grace"))
+    else:
+        cell.drop_resources()
+    cell.wake()
+
+
+def _restart_if_due(cell: Cell) -> None:
     life = cell.life
-    if life is not None and life.pending_crash and cell.steps is None and not life.ending:
-        cell.steps = _recovering(cell, life.pending_crash)
+    if life is not None and life.restart is not None and cell.steps is None and not life.ending:
+        cell.steps = _restarting(cell, life.restart)
         cell.wake()
 
 
-def _run_hook(cell: Cell, hook: Handler | None) -> Generator[None, None, Exception | None]:
-    if hook is None or cell.instance is None:
-        return None
-    reply = cell.call_hook(hook)
+def _calling(cell: Cell, hook: Handler, *args: object) -> Generator[None, None, tuple[Any, Any]]:
+    """The hook's result and its exception. One that we cancelled is a dead letter, and neither."""
+    reply = cell.call_hook(hook, args)
     while not reply.done():
         yield
     try:
-        reply.outcome()
-    except Exception as error:
-        return None if reply.interrupted else error  # an interrupted one is a dead letter
-    return None
+        return reply.outcome(), None
+    except BaseException as error:
+        return None, None if reply.interrupted else error
 
 
 def _starting(cell: Cell) -> Iterator[None]:
-    error = yield from _run_hook(cell, cell.kind.on_start)
-    if error is None:
-        cell.started()
-    else:
-        crash(cell, "on_start", error)
+    if cell.instance is None:
+        cell.instance, error = yield from _calling(cell, CONSTRUCT, cell)
+        if cell.instance is None:
+            if error is not None:
+                cell.crashed("__init__", error)
+            return
+    if cell.kind.on_start is not None:
+        _, error = yield from _calling(cell, cell.kind.on_start)
+        if error is not None:
+            cell.crashed("on_start", error)
+            return
+    cell.started()
 
 
-def _recovering(cell: Cell, error: BaseException) -> Iterator[None]:
-    life = life_of(cell)
-    now = time.monotonic()
-    life.crashes = [*(at for at in life.crashes if now - at < RESTART_WINDOW), now]
-    if len(life.crashes) > RESTART_LIMIT:
-        logger.error("%s stops: %d crashes within %g s", cell, len(life.crashes), RESTART_WINDOW)
-        life.failure = error
-        stop(cell, cell.host.grace)
-        cell.refuse_queued()
-    grace = Grace(cell)
-    grace.shorten(cell.host.grace)
-    for task in list(cell.tasks or ()):
-        cell.interrupt(task)
-    yield from _retiring(cell, error, grace)
-    grace.cancel()
-    life.pending_crash = None
-    if cell.stopping and not cell.mailbox.size:
-        return
-    try:
-        cell.build()
-    except Exception as build_error:
-        crash(cell, "__init__", build_error)
-    else:
+def _restarting(cell: Cell, restart: PendingRestart) -> Iterator[None]:
+    yield from _retiring(cell, restart.error, restart.grace)
+    restart.grace.cancel()
+    cell.unstash()
+    if restart.delay:
+        yield from _backing_off(cell, restart.delay)
+    life_of(cell).restart = None
+    if cell.mailbox.size or not cell.stopping:
         yield from _starting(cell)
 
 
-def _ending(cell: Cell) -> Iterator[None]:
-    grace = life_of(cell).grace
-    assert grace is not None
+def _backing_off(cell: Cell, seconds: float) -> Iterator[None]:
+    over = False
+
+    def end() -> None:
+        nonlocal over
+        over = True
+        cell.wake()
+
+    timer = cell.thread.loop.call_later(seconds, end, context=cell.thread.context)
+    while not over and not cell.stopping:
+        yield
+    timer.cancel()
+
+
+def _putting_away(cell: Cell) -> Iterator[None]:
+    grace = _grace_from_now(cell)
     yield from _retiring(cell, None, grace)
+    grace.cancel()
+    if cell.mailbox.size or life_of(cell).observers:
+        yield from _starting(cell)
+    else:
+        cell.stopping = True
+        _end(cell)
+
+
+def _ending(cell: Cell) -> Iterator[None]:
+    life = life_of(cell)
+    if life.grace is None:
+        life.grace = _grace_from_now(cell)
+    yield from _retiring(cell, life.failure, life.grace)
     _end(cell)
 
 
 def _retiring(cell: Cell, error: BaseException | None, grace: Grace) -> Iterator[None]:
     """Wind down the instance: its connections, its children, then `on_stop`."""
+    if error is not None:
+        for message in cell.under_way():
+            cell.interrupt(message)
     yield from _letting_go(cell, error, grace)
-    if grace.rounds:
-        grace.arm(OVERTIME)
-    hook_error = yield from _run_hook(cell, cell.kind.on_stop)
-    if hook_error is not None:
-        logger.error("on_stop of %s failed", cell, exc_info=hook_error)
-    yield from _letting_go(cell, error, grace)  # of what `on_stop` opened or spawned
+    if cell.kind.on_stop is not None and cell.instance is not None:
+        if grace.rounds:
+            grace.arm(OVERTIME)
+        _, hook_error = yield from _calling(cell, cell.kind.on_stop)
+        if hook_error is not None:
+            logger.error("on_stop of %s failed", cell, exc_info=hook_error)
+        yield from _letting_go(cell, error, grace)  # of what `on_stop` opened or spawned
     cell.instance = None
 
 
 def _letting_go(cell: Cell, error: BaseException | None, grace: Grace) -> Iterator[None]:
     cell.release_resources(error)
-    while cell.tasks or cell.holds_resources():
+    while cell.overlapping or cell.holds_resources():
         yield
+    _end_timers_and_watches(cell)
     yield from _stopping_children(cell, grace)
 
 
+def _end_timers_and_watches(cell: Cell) -> None:
+    while cell.timers:
+        cell.timers.pop().cancel()
+    watching.unwatch_all(cell)
+
+
 def _stopping_children(cell: Cell, grace: Grace) -> Iterator[None]:
-    """One class at a time, the last to appear first: an actor uses those spawned before it."""
+    """Newest first, since an actor uses those spawned before it; a run of one class together.
+
+    Once half the grace is gone, the rest are stopped together too.
+    """
+    hurry_at = grace.left() / 2
     while cell.children:
-        waves: dict[object, list[Cell]] = {}
-        for child in _children(cell):
-            waves.setdefault(child.kind, []).append(child)
-        for wave in reversed(waves.values()):
-            for index, child in enumerate(wave, 1):
-                stop(child, max(grace.end - time.monotonic(), 0))
-                if index % 256 == 0:
-                    cell.wake()  # give way to the rest of the thread
-                    yield
-            for child in wave:
-                while not life_of(child).ended:
-                    yield
+        stopped: list[Cell] = []
+        for count, child in enumerate(reversed(children_of(cell)), 1):
+            if stopped and child.kind is not stopped[-1].kind and grace.left() > hurry_at:
+                yield from _awaiting_ends(stopped)
+            stop(child, grace.left())
+            stopped.append(child)
+            if count % 256 == 0:
+                cell.wake()  # give way to the rest of the thread
+                yield
+        yield from _awaiting_ends(stopped)
+
+
+def _awaiting_ends(cells: list[Cell]) -> Iterator[None]:
+    while cells:
+        if life_of(cells[-1]).ended:
+            cells.pop()
+        else:
+            yield
 
 
 def _end(cell: Cell) -> None:
@@ -261,25 +268,32 @@ def _end(cell: Cell) -> None:
         life.ending = life.ended = True
         if life.grace is not None:
             life.grace.cancel()
-            life.grace = None
+        if life.restart is not None:
+            life.restart.grace.cancel()
+        life.grace = life.restart = None
+        if cell.stash or cell.mailbox.size:
+            cell.refuse_queued()
+        _end_timers_and_watches(cell)
         cell.drop_resources()
-        cell.instance = cell.ref = None
+        if cell.worker is not None:
+            cell.worker.close()
+        cell.instance = cell.ref = cell.worker = None
         cell.args = ()
-        _leave_parent(cell, life.failure)
-    waiters, life.waiters = life.waiters, []
-    for waiter in waiters:
+        _announce_end(cell)
+    waiters, life.waiters = life.waiters, None
+    for waiter in waiters or ():
         waiter.succeed(None)
 
 
-def _leave_parent(cell: Cell, failure: BaseException | None) -> None:
-    parent = cell.parent
-    if parent is None or parent.children is None:
-        return
-    del parent.children[cell.name or cell]
-    if parent.steps is not None:
-        parent.wake()
-    if failure is not None:
-        if parent.parent is None:
-            cell.host.top_level_failed(cell.stopped_error())
-        else:
-            crash(parent, "its child", cell.stopped_error())
+def _announce_end(cell: Cell) -> None:
+    life, parent = life_of(cell), cell.parent
+    if parent is not None and parent.children is not None:
+        # First, so that whoever hears of the end finds the name free.
+        del parent.children[cell if cell.name is None else cell.name]
+    observers, life.observers = life.observers, None
+    for callback in observers.values() if observers else ():
+        callback()
+    if parent is not None:
+        if life.escalates:
+            parent.child_failed(cell)
+        parent.child_ended(cell)

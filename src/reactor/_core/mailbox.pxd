@@ -2,21 +2,52 @@ cimport cython
 
 from reactor._core.message cimport Message, ReplyCore
 
+cdef long NEVER_SHED
 
-@cython.final
-cdef class Mailbox:
-    cdef readonly Py_ssize_t capacity, size
-    cdef Py_ssize_t posted, collected
+
+cdef class Lane:
+    cdef readonly long priority
     cdef Message head, tail
     cdef object line
 
+    @cython.final
+    cdef append(self, Message message)
+    cdef prepend(self, Message message)
+    @cython.final
+    @cython.locals(message=Message)
+    cdef Message remove_after(self, Message previous)
+
+
+@cython.final
+cdef class Mailbox(Lane):
+    cdef readonly Py_ssize_t capacity, size
+    cdef Py_ssize_t waiting, posted, collected
+    cdef long shed_below
+    cdef list others
+
+    cdef list lanes(self)
+    @cython.locals(lane=Lane)
+    cdef Lane lane_for(self, long priority)
+    @cython.locals(lane=Lane)
+    cdef Lane next_lane(self)
     cdef bint is_full(self) noexcept
+    @cython.locals(load=Py_ssize_t)
+    cdef bint is_full_from_afar(self) noexcept
+    cdef bint sheds(self) noexcept
+    cdef bint has_line_at(self, long priority) except -1
     cdef push(self, Message message)
+    cdef push_front(self, Message message)
+    @cython.locals(lane=Lane)
     cdef offer(self, ReplyCore reply)
     cdef admit(self, ReplyCore reply)
+    @cython.locals(lane=Lane)
     cdef withdraw(self, ReplyCore reply)
+    cdef Message peek(self)
     @cython.locals(message=Message)
     cdef Message pop(self)
-    @cython.locals(reply=ReplyCore)
+    @cython.locals(lane=Lane, reply=ReplyCore)
     cdef advance_line(self)
+    @cython.locals(lane=Lane, previous=Message, queued=Message, priority=long)
+    cdef Message victim_for(self, Message message)
+    @cython.locals(lane=Lane, messages=list)
     cdef list take_all(self)

@@ -1,4 +1,4 @@
-"""An actor's bounded queue, with the senders that wait in line for room."""
+"""An actor's bounded queue, by priority, with the senders that wait in line for room."""
 
 from __future__ import annotations
 
@@ -6,9 +6,51 @@ from collections import OrderedDict
 
 from reactor._core.message import Message, ReplyCore
 
+NEVER_SHED = -(2**31)
 
-class Mailbox:
-    """A list linked through its messages, so that an empty mailbox holds no buffer.
+
+class Lane:
+    """The messages of one priority, linked through themselves: an empty lane holds no buffer."""
+
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+        self.head: Message | None = None
+        self.tail: Message | None = None
+        self.line: OrderedDict[ReplyCore, None] | None = None
+
+    def __del__(self) -> None:
+        # Freeing a long chain from its head would recurse once per message.
+        while self.head is not None:
+            self.head = self.head.next
+
+    def append(self, message: Message) -> None:
+        if self.tail is None:
+            self.head = message
+        else:
+            self.tail.next = message
+        self.tail = message
+
+    def prepend(self, message: Message) -> None:
+        message.next = self.head
+        self.head = message
+        if self.tail is None:
+            self.tail = message
+
+    def remove_after(self, previous: Message | None) -> Message:
+        message = self.head if previous is None else previous.next
+        assert message is not None
+        if previous is None:
+            self.head = message.next
+        else:
+            previous.next = message.next
+        if message.next is None:
+            self.tail = previous
+        message.next = None
+        return message
+
+
+class Mailbox(Lane):
+    """It is its own lane for priority 0. Senders wait in line only while it is full.
 
     `posted` counts the tells that other threads have put in the inbox, under the inbox's lock;
     `collected` counts those that the owner has taken out. Each has one writer at a time, and
@@ -16,28 +58,59 @@ class Mailbox:
     """
 
     def __init__(self, capacity: int) -> None:
+        self.priority = 0
+        self.head = self.tail = self.line = None
+        self.others: list[Lane] | None = None  # the other priorities, highest first
         self.capacity = capacity
-        self.size = 0
-        self.posted = 0
-        self.collected = 0
-        self.head: Message | None = None
-        self.tail: Message | None = None
-        self.line: OrderedDict[ReplyCore, None] | None = None  # not empty only while full
+        self.shed_below = NEVER_SHED
+        self.size = self.waiting = self.posted = self.collected = 0
 
-    def __del__(self) -> None:
-        # Freeing a long chain from its head would recurse once per message.
-        while self.head is not None:
-            self.head = self.head.next
+    def lanes(self) -> list[Lane]:
+        """All, highest first. The list is not kept, as it would make a cycle."""
+        if self.others is None:
+            return [self]
+        return sorted([self, *self.others], key=_priority_of, reverse=True)
+
+    def lane_for(self, priority: int) -> Lane:
+        if priority == 0:
+            return self
+        if self.others is None:
+            self.others = []
+        for lane in self.others:
+            if lane.priority == priority:
+                return lane
+        lane = Lane(priority)
+        self.others.append(lane)
+        self.others.sort(key=_priority_of, reverse=True)
+        return lane
+
+    def next_lane(self) -> Lane:
+        if self.others is not None:
+            for lane in self.others:
+                if lane.head is not None:
+                    return lane if lane.priority > 0 or self.head is None else self
+        return self
 
     def is_full(self) -> bool:
         return self.size + self.posted - self.collected >= self.capacity
 
+    def is_full_from_afar(self) -> bool:
+        # Only the owner can shed, so a mailbox that does is allowed as much again on its way.
+        load = self.size + self.waiting + self.posted - self.collected
+        return load >= self.capacity * (2 if self.sheds() else 1)
+
+    def sheds(self) -> bool:
+        return self.shed_below != NEVER_SHED
+
+    def has_line_at(self, priority: int) -> bool:
+        return self.waiting > 0 and bool(self.lane_for(priority).line)
+
     def push(self, message: Message) -> None:
-        if self.tail is None:
-            self.head = message
-        else:
-            self.tail.next = message
-        self.tail = message
+        self.lane_for(message.handler.priority).append(message)
+        self.size += 1
+
+    def push_front(self, message: Message) -> None:
+        self.lane_for(message.handler.priority).prepend(message)
         self.size += 1
 
     def offer(self, reply: ReplyCore) -> None:
@@ -45,9 +118,11 @@ class Mailbox:
         if self.size < self.capacity:
             self.admit(reply)
             return
-        if self.line is None:
-            self.line = OrderedDict()
-        self.line[reply] = None
+        lane = self.lane_for(reply.handler.priority)
+        if lane.line is None:
+            lane.line = OrderedDict()
+        lane.line[reply] = None
+        self.waiting += 1
 
     def admit(self, reply: ReplyCore) -> None:
         self.push(reply)
@@ -55,33 +130,55 @@ class Mailbox:
             reply.succeed(None)
 
     def withdraw(self, reply: ReplyCore) -> None:
-        if self.line is not None:
-            self.line.pop(reply, None)
+        lane = self.lane_for(reply.handler.priority)
+        if lane.line is not None and reply in lane.line:
+            del lane.line[reply]
+            self.waiting -= 1
+
+    def peek(self) -> Message | None:
+        return self.next_lane().head
 
     def pop(self) -> Message:
-        message = self.head
-        assert message is not None
-        self.head = message.next
-        if self.head is None:
-            self.tail = None
-        message.next = None
+        message = self.next_lane().remove_after(None)
         self.size -= 1
-        if self.line is not None:
+        if self.waiting:
             self.advance_line()
         return message
 
     def advance_line(self) -> None:
-        while self.line and self.size < self.capacity:
-            reply = self.line.popitem(False)[0]
-            if not reply.is_unwanted():
-                self.admit(reply)
-        if not self.line:
-            self.line = None
+        for lane in self.lanes():
+            while lane.line and self.size < self.capacity:
+                reply = lane.line.popitem(False)[0]
+                self.waiting -= 1
+                if not reply.is_unwanted():
+                    self.admit(reply)
+            if not lane.line:
+                lane.line = None
+
+    def victim_for(self, message: Message) -> Message | None:
+        """What the policy sheds for a message that finds no room: one it takes out, or itself."""
+        priority = message.handler.priority
+        for lane in self.lanes()[::-1]:
+            if lane.priority >= self.shed_below or lane.priority > priority:
+                break
+            previous, queued = None, lane.head
+            while queued is not None and not queued.may_be_shed():
+                previous, queued = queued, queued.next
+            if queued is not None:
+                self.size -= 1
+                return lane.remove_after(previous)
+        return message if priority < self.shed_below else None
 
     def take_all(self) -> list[Message]:
-        line, self.line = self.line, None
-        messages = []
-        while self.head is not None:
-            messages.append(self.pop())
-        messages.extend(line or ())
+        messages: list[Message] = []
+        for lane in self.lanes():
+            while lane.head is not None:
+                messages.append(lane.remove_after(None))
+            messages.extend(lane.line or ())
+            lane.line = None
+        self.size = self.waiting = 0
         return messages
+
+
+def _priority_of(lane: Lane) -> int:
+    return lane.priority

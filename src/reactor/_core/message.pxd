@@ -1,18 +1,20 @@
 cimport cython
 
-from reactor._core cimport primitives
 from reactor._core.handlers cimport Handler
 from reactor._core.scheduler cimport ActorThread, Runnable
 
 cdef int PENDING, SUCCEEDED, FAILED
 cdef object finished, finished_later, wait_here
 
+cdef class Message
 cdef class ReplyCore
 
 
 cdef class Recipient(Runnable):
     cdef hand_off(self, ReplyCore reply)
     cdef withdraw(self, ReplyCore reply)
+    cdef list blockers(self, ReplyCore reply)
+    cdef check_for_deadlock(self, Message waiter)
 
 
 cdef class Message:
@@ -21,10 +23,16 @@ cdef class Message:
     cdef object context
     cdef Message next
     cdef readonly bint interrupted
+    cdef bint stashed
+    cdef double interrupted_at
+    cdef readonly Recipient runner
+    cdef object task
+    cdef ReplyCore awaiting
 
     @cython.final
     cdef prepare(self, Handler handler, tuple args, context)
     cdef bint is_unwanted(self) except -1
+    cdef bint may_be_shed(self) noexcept
     cdef returned(self, value)
     cdef bint raised(self, error) except -1
     cdef bint refused(self, error) except -1
@@ -33,8 +41,10 @@ cdef class Message:
 @cython.final
 cdef class ReplyCore(Message):
     cdef readonly ActorThread thread
-    cdef Recipient recipient
-    cdef bint is_ask
+    cdef public Recipient recipient
+    cdef Recipient sender
+    cdef public bint is_stop
+    cdef bint is_ask, listed
     cdef public bint given_up
     cdef int state
     cdef double deadline
@@ -44,5 +54,12 @@ cdef class ReplyCore(Message):
     cdef begin(self, ActorThread thread)
     cpdef succeed(self, value)
     cdef finish(self, int state, value)
+    cdef bint is_awaitable(self) except -1
+    cpdef waited_for(self, Message waiter)
+    @cython.locals(waiter=Message)
+    cdef wait(self)
     cpdef outcome(self)
     cpdef bint done(self) noexcept
+
+
+cpdef str describe_handler(Message message)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import Any
 
-from reactor._core import primitives, waiting
+from reactor._core import waiting
 from reactor._core.handlers import Handler
 from reactor._core.log import logger
 from reactor._core.scheduler import ActorThread, Runnable
@@ -27,6 +27,13 @@ class Recipient(Runnable):
         """Forget a message that is still waiting for room."""
         raise NotImplementedError
 
+    def blockers(self, reply: ReplyCore) -> list[Message]:
+        """The handlers in the reply's way: all must end for a stop, any one for a message."""
+        raise NotImplementedError
+
+    def check_for_deadlock(self, waiter: Message) -> None:
+        raise NotImplementedError
+
 
 class Message:
     """A tell. Subclasses take an interest in how the handler ends."""
@@ -36,17 +43,26 @@ class Message:
     context: Context
     next: Message | None  # owned by the mailbox
     interrupted: bool  # its task was cancelled by us
+    interrupted_at: float
+    stashed: bool  # its handler has asked for it to be kept
+    # While its handler is async and under way:
+    runner: Recipient | None
+    task: Any
+    awaiting: ReplyCore | None  # what its own Task last awaited
 
     def prepare(self, handler: Handler, args: tuple[Any, ...], context: Context) -> None:
         """In place of `__init__`, which compiled code could only reach through Python."""
         self.handler = handler
         self.args = args
         self.context = context
-        self.next = None
-        self.interrupted = False
+        self.next = self.runner = self.task = self.awaiting = None
+        self.interrupted = self.stashed = False
 
     def is_unwanted(self) -> bool:
         return False
+
+    def may_be_shed(self) -> bool:
+        return True
 
     def returned(self, value: object) -> None:
         pass
@@ -83,9 +99,12 @@ class ReplyCore(Message):
     thread: ActorThread
     recipient: Recipient | None
     is_ask: bool  # a send is over once its message has room, an ask once it has been handled
+    is_stop: bool
+    sender: Recipient | None  # known only if that is an async handler; for the log
+    listed: bool  # among the long waits
     state: int
     value: Any
-    deadline: float  # on the clock of `primitives.now`; 0 for none
+    deadline: float  # on the thread's `clock`; 0 for none
     given_up: bool
     future: Future[None] | None  # wakes the tasks of the owning thread
     timer: TimerHandle | None
@@ -94,18 +113,20 @@ class ReplyCore(Message):
     steps: Generator[Any, Any, Any] | None  # set when a Task drives it as its coroutine
 
     def __init__(self, thread: ActorThread) -> None:
-        self.handler = None  # type: ignore[assignment]
+        self.prepare(None, (), None)  # type: ignore[arg-type]
         self.begin(thread)
 
     def begin(self, thread: ActorThread) -> None:
         self.thread = thread
-        self.recipient = self.future = self.timer = None
+        self.recipient = self.sender = self.future = self.timer = None
         self.callbacks = self.unclaimed = self.steps = None
-        self.is_ask = self.given_up = False
+        self.is_ask = self.is_stop = self.given_up = self.listed = False
         self.state = PENDING
         self.deadline = 0
 
     def describe(self) -> str:
+        if self.is_stop:
+            return f"the stop of {self.recipient}"
         if self.handler is None:
             return "an operation"
         return f"{'ask' if self.is_ask else 'send'} {self.handler.name} to {self.recipient}"
@@ -118,10 +139,16 @@ class ReplyCore(Message):
     def is_unwanted(self) -> bool:
         if self.state != PENDING:
             return self.is_ask or self.state == FAILED
-        if self.deadline != 0 and primitives.now() >= self.deadline:
+        if self.deadline != 0 and self.thread.clock() >= self.deadline:
             self.expire()
             return True
-        return self.given_up or (self.future is not None and self.future.cancelled())
+        return not self.is_awaitable()
+
+    def is_awaitable(self) -> bool:
+        """Pending, and not about to be given up by a waiter that has been cancelled."""
+        if self.state != PENDING or self.given_up:
+            return False
+        return self.future is None or not self.future.cancelled()
 
     def returned(self, value: object) -> None:
         self.succeed(value)
@@ -150,7 +177,7 @@ class ReplyCore(Message):
         return True
 
     def give_up(self, error: BaseException) -> None:
-        if self.state == PENDING and self.recipient is not None:
+        if self.state == PENDING and self.recipient is not None and not self.is_stop:
             self.recipient.withdraw(self)
         self.finish(FAILED, error)
 
@@ -165,6 +192,8 @@ class ReplyCore(Message):
             return
         self.value = value
         self.state = state
+        if self.listed:
+            self.thread.long_waits.remove(self)
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
@@ -183,8 +212,26 @@ class ReplyCore(Message):
         else:
             self.callbacks.append(callback)
 
+    def waited_for(self, waiter: Message | None) -> None:
+        """Someone is about to wait: a handler directly, or else (None) anything."""
+        if self.state != PENDING or self.recipient is None:
+            return
+        if not self.listed:
+            self.listed = True
+            self.thread.long_waits.add(self)
+        if waiter is not None and waiter.runner is not None:
+            self.sender = waiter.runner
+            waiter.awaiting = self
+            self.recipient.check_for_deadlock(waiter)
+
+    def describe_wait(self) -> str:
+        """Who waits on whom."""
+        blockers = [] if self.recipient is None else self.recipient.blockers(self)
+        causes = [f"; {describe_handler(blocker)} has not returned" for blocker in blockers[:3]]
+        return f"{self.sender or 'a caller'} waits for {self.describe()}{''.join(causes)}"
+
     def time_left(self) -> float | None:
-        return None if self.deadline == 0 else max(self.deadline - primitives.now(), 0)
+        return None if self.deadline == 0 else max(self.deadline - self.thread.clock(), 0)
 
     def outcome(self) -> Any:
         if self.state == SUCCEEDED:
@@ -202,12 +249,22 @@ class ReplyCore(Message):
         return waiting.block(self, timeout)
 
     def __await__(self) -> Generator[Any, Any, Any]:
+        return self.wait()
+
+    def wait(self) -> Generator[Any, Any, Any]:
         thread = self.thread
         if not thread.is_current():
             return waiting.wait_afar(self)
         may_continue = thread.may_continue()
         if may_continue and self.is_ask and self.state == PENDING and self.recipient is not None:
+            if self.handler.is_async:
+                # Show the wait first, so that the ask that closes a cycle is the one to fail.
+                waiter: Message | None = thread.running_message()
+                if waiter is not None:
+                    waiter.awaiting = self
             self.recipient.hand_off(self)
+        if self.state == PENDING:
+            self.waited_for(thread.running_message())
         if self.state == PENDING:
             if self.future is None:
                 self.future = thread.loop.create_future()
@@ -233,3 +290,7 @@ class ReplyCore(Message):
 
     def close(self) -> None:
         waiting.give_up(self, CancelledError())
+
+
+def describe_handler(message: Message) -> str:
+    return f"{message.handler.name} of {message.runner}"

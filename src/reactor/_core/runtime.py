@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import forking, lifecycle, ref, spawning
+from reactor._core import forking, lifecycle, spawning
 from reactor._core.actor import Actor
 from reactor._core.cell import Cell
+from reactor._core.life import Crash, life_of
+from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import ActorThread
+from reactor._core.timers import Timers
+from reactor._core.topics import Subscriptions, Topic
+from reactor._core.waiting import on_this_thread
 
 if TYPE_CHECKING:
     from reactor.transport import TransportFactory
@@ -27,10 +33,21 @@ class Runtime:
         self.grace = grace
         self.context = contextvars.copy_context()
         self.failure: BaseException | None = None
+        self.on_crash: Callable[[Crash], object] | None = None
         self.on_failure: Callable[[], object] | None = None
         self.thread = ActorThread(asyncio.get_running_loop(), transport.open_io_handler(), io_ratio)
         self.root = Cell(self.thread, self, None, spawning.kind_of(Actor), (), None, 1)
+        self.timers = Timers(self.thread)
+        self.subscriptions: Subscriptions = {}
+        self.thread.dead_letters.topic = Topic(self.thread, self.subscriptions, object())
         forking.in_child.add(self.thread.abandon)
+
+    def crashed(self, crash: Crash) -> None:
+        if self.on_crash is not None:
+            try:
+                self.on_crash(crash)
+            except Exception:
+                logger.exception("on_crash failed")
 
     def top_level_failed(self, error: BaseException) -> None:
         if self.failure is None:
@@ -38,18 +55,26 @@ class Runtime:
             if self.on_failure is not None:
                 self.on_failure()
 
+    def caller(self) -> object:
+        """Something that names whoever is running: an actor, or else a task or a thread."""
+        message = on_this_thread.message
+        if self.thread.is_current():
+            message = self.thread.running_message()
+        if message is not None:
+            return message.runner
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        return task.get_name() if task else threading.current_thread().name
+
     def lookup(self, name: str) -> Any:
         cell = self.root.children.get(name) if self.root.children else None
-        return None if cell is None else ref.ref_of(cell)
+        return None if cell is None else spawning.ref_of(cell)
 
     async def shut_down(self) -> None:
         """Stop every actor. Cancelling this ends the grace, but the stop is still completed."""
-        if self.thread.forked:
-            return
         self.close_doors()
         grace = self.grace
         cancelled: asyncio.CancelledError | None = None
-        while not lifecycle.life_of(self.root).ended:
+        while not life_of(self.root).ended:
             stopped = ReplyCore(self.thread)
             lifecycle.stop(self.root, grace, stopped)
             try:
@@ -65,6 +90,7 @@ class Runtime:
 
     def close(self) -> None:
         forking.in_child.discard(self.thread.abandon)
+        self.timers.close()
         self.thread.close()
 
     def close_doors(self) -> None:

@@ -2,9 +2,10 @@ cimport cython
 
 from reactor._core cimport primitives
 from reactor._core.inbox cimport Inbox
+from reactor._core.long_waits cimport LongWaits
 
 cdef double ACTOR_SLICE, PHASE_BUDGET, STAY_AWAKE
-cdef object Task
+cdef object Task, current_task
 
 
 cdef class Runnable:
@@ -26,12 +27,16 @@ cdef class RunQueue:
 
 @cython.final
 cdef class ActorThread:
-    cdef readonly object loop, io, dead_letters, context, operations
+    cdef readonly object loop, io, dead_letters, context, operations, clock
     cdef readonly Inbox inbox
     cdef readonly bint forked
     cdef unsigned long ident
+    cdef LongWaits long_waits
+    cdef dict suspended
+    cdef object starting, starting_coroutine
+    cdef public Py_ssize_t offloaded
     cdef RunQueue channel_actors, state_actors, flushes
-    cdef double state_share, time, deadline, io_ended
+    cdef double state_share, time, deadline, io_ended, blamed_until
     cdef int depth, watched, naps_owed
     cdef Py_ssize_t spawned, spare_count
     cdef object spare_message
@@ -44,6 +49,8 @@ cdef class ActorThread:
     cdef schedule(self, RunQueue queue, Runnable item)
     cdef request_turn(self)
     cdef bint slice_spent(self) noexcept
+    cdef void read_time(self) noexcept
+    cpdef running_message(self)
     cdef bint may_continue(self) except -1
     cpdef start_task(self, coroutine, context)
     @cython.locals(budget=double, start=double)

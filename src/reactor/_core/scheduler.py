@@ -8,14 +8,16 @@ touches anything here, apart from `inbox` and the fields that never change.
 from __future__ import annotations
 
 import sys
-from asyncio import AbstractEventLoop, Task
+import time
+from asyncio import AbstractEventLoop, BaseEventLoop, Task, current_task
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import primitives
+from reactor._core.dead_letters import DeadLetters
 from reactor._core.inbox import Inbox
-from reactor._core.log import DeadLetters
+from reactor._core.long_waits import LongWaits
 
 if TYPE_CHECKING:
     from reactor.transport import IoHandler
@@ -65,6 +67,8 @@ class RunQueue:
 class ActorThread:
     def __init__(self, loop: AbstractEventLoop, io: IoHandler, io_ratio: int) -> None:
         self.loop = loop
+        # For deadlines. uvloop's own clock is stale and coarse; another loop's may be virtual.
+        self.clock = loop.time if isinstance(loop, BaseEventLoop) else time.monotonic
         self.io = io
         self.ident = primitives.thread_id()
         self.forked = False
@@ -76,9 +80,15 @@ class ActorThread:
         self.flushes = RunQueue()
         self.state_share = (100 - io_ratio) / io_ratio
         self.context = Context()  # turns must not hold on to the context of whoever caused them
-        self.time = 0.0  # the clock as last read
+        self.time = 0.0  # as last read; every handler and lifecycle step ends by reading it
         self.deadline = 0.0  # when the running slice ends; 0 before the first hand-off
         self.depth = 0
+        self.suspended: dict[Any, Any] = {}  # each suspended handler's Task, and its message
+        self.starting: Any = None  # the message whose Task is taking its eager first step
+        self.starting_coroutine: object = None
+        self.offloaded = 0  # handlers that are running on threads of their own
+        self.long_waits = LongWaits(loop, self.context)
+        self.blamed_until = 0.0  # a slow handler has been named for the time up to here
         self.spawned = 0
         self.spare_message: Any = None  # a chain of `spare_count`
         self.spare_count = 0
@@ -132,16 +142,28 @@ class ActorThread:
             self.turn_requested = True
 
     def slice_spent(self) -> bool:
-        self.time = primitives.now()
         return self.time >= self.deadline
+
+    def read_time(self) -> None:
+        self.time = primitives.now()
+
+    def running_message(self) -> Any:
+        """The message whose handler's own Task is running, if any."""
+        if self.starting is None and not self.suspended:
+            return None
+        task = current_task()
+        message = self.suspended.get(task)
+        if message is None and task is not None and task.get_coro() is self.starting_coroutine:
+            return self.starting
+        return message
 
     def may_continue(self) -> bool:
         """Whether an `await` may finish without letting the host loop run."""
+        self.read_time()
         if self.deadline == 0:
             # The turn resets the deadline, and so marks the moment at which the loop has run.
             self.request_turn()
-            self.deadline = primitives.now() + PHASE_BUDGET
-            return True
+            self.deadline = self.time + PHASE_BUDGET
         return not self.slice_spent()
 
     def start_task(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> Task[Any]:
@@ -229,6 +251,7 @@ class ActorThread:
         self.ident = 0  # every caller now meets the closed inbox, and none the loop
         self.watch(-1)
         self.io.close()
+        self.long_waits.close()
         self.dead_letters.flush()
 
     def abandon(self) -> None:

@@ -1,13 +1,29 @@
 cimport cython
 
-from reactor._core cimport ref
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport ActorType
+from reactor._core.refcore cimport RefCore
+
+cdef object Ref, new_ref
+
+
+@cython.final
+cdef class SpawnOptions:
+    cdef readonly object mailbox, restart, shed_below
+    cdef readonly bint blocking, stealable
+
+    cpdef check(self, ActorType kind)
 
 
 @cython.locals(kind=ActorType)
 cpdef ActorType kind_of(cls)
 @cython.locals(cell=Cell, kind=ActorType)
-cpdef spawn(Cell parent, cls, tuple args, name, capacity)
-@cython.locals(depth=int)
-cdef int depth_of(Cell cell) noexcept
+cpdef spawn(Cell parent, cls, tuple args, name, SpawnOptions options)
+@cython.locals(depth=int, ancestor=Cell)
+cpdef check_room(Cell parent, name)
+@cython.locals(cell=Cell)
+cpdef Cell new_child(Cell parent, cell_type, ActorType kind, tuple args, name, SpawnOptions options)
+cpdef launch(Cell cell, SpawnOptions options, bint defer)
+cpdef ref_of(Cell cell)
+@cython.locals(ref=RefCore)
+cpdef ref_to(Cell cell, key)

@@ -5,12 +5,54 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, lifecycle, ref
+from reactor._core import calls, lifecycle
 from reactor._core.cell import Cell
 from reactor._core.handlers import ActorType
+from reactor._core.options import check_priority
+from reactor._core.ref import Ref
+from reactor._core.refcore import RefCore
+from reactor._core.supervision import Restart
+from reactor._core.worker import Worker
 
 DEFAULT_MAILBOX = 4096
 MAX_TREE_DEPTH = 200  # paths and forced stops recurse through it
+
+new_ref: Any = RefCore.__new__
+
+
+class SpawnOptions:
+    """Checked once, however many actors are made with them."""
+
+    def __init__(
+        self,
+        mailbox: int = DEFAULT_MAILBOX,
+        restart: Restart | None = None,
+        blocking: bool = False,
+        stealable: bool = False,
+        shed_below: int | None = None,
+    ) -> None:
+        if type(mailbox) is not int or not 1 <= mailbox < 2**60:
+            raise ValueError(f"mailbox must be a positive integer, got {mailbox!r}")
+        if restart is not None and not isinstance(restart, Restart):
+            raise TypeError(f"restart must be a reactor.Restart, got {restart!r}")
+        self.mailbox = mailbox
+        self.restart = restart
+        self.blocking = blocking
+        self.stealable = stealable
+        self.shed_below = None if shed_below is None else check_priority("shed_below", shed_below)
+
+    def values(self) -> tuple[Any, ...]:
+        return self.mailbox, self.restart, self.blocking, self.stealable, self.shed_below
+
+    def check(self, kind: ActorType) -> None:
+        if self.blocking or self.stealable:
+            option = "blocking" if self.blocking else "stealable"
+            if kind.cell_type is not Cell:
+                raise TypeError(f"{option}=True cannot be used for an actor with channels")
+            kind.require_no_loop(option)
+
+
+DEFAULT_OPTIONS = SpawnOptions()
 
 
 def kind_of(cls: Any) -> ActorType:
@@ -24,43 +66,83 @@ def kind_of(cls: Any) -> ActorType:
     return kind
 
 
-def spawn(parent: Cell, cls: Any, args: tuple[Any, ...], name: Any, capacity: Any) -> Any:
-    """From any thread. The instance is built on the actor's own, and its errors come back."""
+def spawn(parent: Cell, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions) -> Any:
+    """From any thread. The instance is built on the actor's own."""
     if not parent.thread.is_current():
-        return calls.wait_for_call(parent.thread, partial(spawn, parent, cls, args, name, capacity))
+        return calls.wait_for_call(parent.thread, partial(spawn, parent, cls, args, name, options))
     kind = kind_of(cls)
-    if type(capacity) is not int or capacity < 1:
-        raise ValueError(f"mailbox must be a positive integer, got {capacity!r}")
+    options.check(kind)
+    check_room(parent, name)
+    cell = new_child(parent, kind.cell_type, kind, args, name, options)
+    launch(cell, options, False)
+    return ref_of(cell)
+
+
+def check_room(parent: Cell, name: Any) -> None:
     if parent.life is not None and lifecycle.is_past_spawning(parent):
         raise calls.system_stopped() if parent.parent is None else parent.stopped_error()
-    if parent.parent is not None and depth_of(parent) >= MAX_TREE_DEPTH:
+    depth, ancestor = 0, parent.parent
+    while ancestor is not None:
+        depth, ancestor = depth + 1, ancestor.parent
+    if depth >= MAX_TREE_DEPTH:
         raise RecursionError(f"a tree of actors is at most {MAX_TREE_DEPTH} levels deep")
-    if parent.children is None:
-        parent.children = {}
     if name is not None:
         if not isinstance(name, str) or not name:
             raise ValueError(f"name must be a non-empty string, got {name!r}")
-        if name in parent.children:
+        if parent.children is not None and name in parent.children:
             raise ValueError(f"the name {name!r} is taken by {parent.children[name]}")
 
-    cell: Cell = kind.cell_type(parent.thread, parent.host, parent, kind, args, name, capacity)
+
+def new_child(
+    parent: Cell,
+    cell_type: Any,
+    kind: ActorType,
+    args: tuple[Any, ...],
+    name: Any,
+    options: SpawnOptions,
+) -> Cell:
+    cell: Cell = cell_type(parent.thread, parent.host, parent, kind, args, name, options.mailbox)
+    cell.policy = options.restart
+    if options.shed_below is not None:
+        cell.mailbox.shed_below = options.shed_below
+    if parent.children is None:
+        parent.children = {}
     parent.children[cell if name is None else name] = cell
+    return cell
+
+
+def launch(cell: Cell, options: SpawnOptions, defer: bool) -> None:
+    """Build the instance now, raising what its `__init__` raises, unless that must wait."""
     try:
-        cell.build()
+        if options.blocking:
+            cell.worker = Worker(cell)
+        elif not defer:
+            cell.busy = True
+            try:
+                cell.instance = cell.construct()
+            finally:
+                cell.busy = False
     except BaseException:
         cell.refuse_queued()
         lifecycle.stop(cell, 0)
         raise
-    if kind.on_start is not None or kind.cell_type is not Cell:
+    if cell.instance is None or cell.kind.on_start is not None or type(cell) is not Cell:
         lifecycle.start(cell)
     else:
         cell.settle()  # `__init__` may have sent it messages
-    return ref.ref_of(cell)
 
 
-def depth_of(cell: Cell) -> int:
-    depth = 0
-    while cell.parent is not None:
-        cell = cell.parent
-        depth += 1
-    return depth
+def ref_of(cell: Cell) -> Any:
+    if cell.ref is not None:
+        return cell.ref
+    ref = ref_to(cell.parent, cell.name) if cell.is_entity and cell.parent else ref_to(cell, None)
+    if not cell.stopping and cell.thread.is_current():  # the end of the actor breaks this cycle
+        cell.ref = ref
+    return ref
+
+
+def ref_to(cell: Cell, key: object) -> Any:
+    ref: RefCore = new_ref(Ref)
+    ref._cell = cell
+    ref._key = key
+    return ref

@@ -19,6 +19,16 @@ if TYPE_CHECKING:
 Waiting = Generator[Any, Any, Any]
 
 
+class OnThisThread(threading.local):
+    """On the thread of a blocking actor: its system's thread, and the message being handled."""
+
+    thread: object = None
+    message: Any = None
+
+
+on_this_thread = OnThisThread()
+
+
 def finished(value: object) -> Waiting:
     return value
     yield
@@ -30,16 +40,19 @@ def finished_later(reply: ReplyCore) -> Waiting:
 
 
 async def run_and_report(
-    cell: Any, function: Callable[..., Any], instance: object, args: tuple[Any, ...]
+    runner: Any,
+    message: object,
+    function: Callable[..., Any],
+    instance: object,
+    args: tuple[Any, ...],
 ) -> Any:
     """Run a handler and report from within its Task, a loop pass before a done callback would."""
-    task: Any = asyncio.current_task()
     try:
         value = await function(instance, *args)
-    except BaseException:
-        task.add_done_callback(cell.on_task_done)
+    except BaseException as error:
+        runner.on_task_raising(message, error)
         raise
-    cell.on_task_returning(task, value)
+    runner.on_task_returning(message, value)
     return value
 
 
@@ -105,7 +118,13 @@ def give_up(reply: ReplyCore, error: BaseException) -> None:
 
 def _subscribe(reply: ReplyCore, callback: Callable[[], object]) -> None:
     thread = reply.thread
-    if not thread.inbox.post(reply.subscribe, callback):
+    waiter = on_this_thread.message if on_this_thread.thread is thread else None
+
+    def subscribe(reply: ReplyCore) -> None:
+        reply.subscribe(callback)
+        reply.waited_for(waiter)
+
+    if not thread.inbox.post(subscribe, reply):
         # A thread that closes its inbox finishes every reply before it says "emptied".
         thread.refuse_if_forked()
         thread.inbox.emptied.wait()

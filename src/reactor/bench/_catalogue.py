@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from reactor.bench import actors, sockets
+from reactor.bench import actors, programs, services, sockets
 from reactor.bench._load import generate
 from reactor.bench._model import Sample, Settings, Workload
 
@@ -27,7 +27,7 @@ def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
         found[name] = Workload(name, summary or name, dict(contenders), unit)
 
     found: dict[str, Workload] = {}
-    programs: dict[str, actors.Program] = {
+    on_one_loop: dict[str, actors.Program] = {
         "ask": actors.ask,
         "ask-chain": actors.ask_chain,
         "ask-suspend": actors.ask_suspend,
@@ -35,10 +35,20 @@ def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
         "tell-async": actors.tell_async,
         "ring": actors.ring,
         "spawn": actors.spawn_many,
+        "fan-in": programs.fan_in,
+        "fan-out": programs.fan_out,
+        "fork-join": programs.fork_join,
+        "philosophers": programs.philosophers,
+        "tree": programs.tree,
+        "timers": services.timers_cancelled,
+        "timers-fired": services.timers_fired,
+        "entities": services.entities,
+        "ycsb": services.ycsb,
     }
-    for name, program in programs.items():
+    for name, program in on_one_loop.items():
         add(name, program.__doc__, partial(actors.measure, program))
     add("ask-thread", actors.measure_ask_from_thread.__doc__, actors.measure_ask_from_thread)
+    add("keyed-tasks", services.keyed_tasks.__doc__, services.keyed_tasks, ("reactor", "executor"))
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():
         summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"
         add(shape, summary, partial(echo, shape, "reactor"), ECHO_SERVERS)

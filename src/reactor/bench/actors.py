@@ -64,7 +64,7 @@ class Link(Actor):
             done.set_result(self.index)
 
 
-async def _rate(batch: Callable[[], Awaitable[None]], size: int, seconds: float) -> float:
+async def rate(batch: Callable[[], Awaitable[None]], size: int, seconds: float) -> float:
     await batch()  # warm up
     start = time.perf_counter()
     count = 0
@@ -85,13 +85,13 @@ async def _asks(target: Any, method: object, seconds: float) -> Sample:
         total += BATCH
         expect(last, total)
 
-    rate = await _rate(batch, BATCH, seconds)
+    per_second = await rate(batch, BATCH, seconds)
     latencies = []  # in a pass of their own: reading the clock costs a good part of an ask
     for _ in range(2 * BATCH):
         start = time.perf_counter()
         await target.ask(method, 1)
         latencies.append(time.perf_counter() - start)
-    return Sample.with_latencies(rate, latencies)
+    return Sample.with_latencies(per_second, latencies)
 
 
 async def _tells(counter: Any, method: object, seconds: float) -> Sample:
@@ -104,7 +104,7 @@ async def _tells(counter: Any, method: object, seconds: float) -> Sample:
         total += BATCH
         expect(await counter.ask(Counter.add, 0), total)
 
-    return Sample(await _rate(batch, BATCH, seconds))
+    return Sample(await rate(batch, BATCH, seconds))
 
 
 async def ask(spawn: Spawn, seconds: float) -> Sample:
@@ -143,7 +143,7 @@ async def ring(spawn: Spawn, seconds: float) -> Sample:
         links[0].tell(Link.hop, RING_HOPS, done)
         expect(await done, RING_HOPS % RING_SIZE)
 
-    return Sample(await _rate(batch, RING_HOPS, seconds))
+    return Sample(await rate(batch, RING_HOPS, seconds))
 
 
 async def _spawn_counters(spawn: Spawn, count: int) -> list[Any]:

@@ -16,14 +16,14 @@ class Lines:
     """
 
     def __init__(self, max_length: int = 1024 * 1024) -> None:
-        if max_length < 1:
-            raise ValueError(f"max_length must be positive, got {max_length!r}")
+        if type(max_length) is not int or max_length < 1:
+            raise ValueError(f"max_length must be a positive integer, got {max_length!r}")
         self._max_length = max_length
         self._partial: bytearray | None = None
         self._count = 0
 
     def decode(self, data: bytes) -> Iterable[str]:
-        pieces = data.split(b"\n")
+        pieces = bytes(data).split(b"\n")
         rest = pieces.pop()
         lines: list[str] = []
         try:

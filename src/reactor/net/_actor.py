@@ -6,7 +6,7 @@ from typing import Any
 
 from reactor._core.actor import Actor, cell_of
 from reactor._core.calls import check_seconds
-from reactor._core.handlers import optional_hook, reserved
+from reactor._core.handlers import built_in, hook, optional_hook
 from reactor.net import _connect, _options
 from reactor.net._cell import ChannelsCell
 from reactor.net._channel import Channel
@@ -27,7 +27,7 @@ class ChannelsActor(Actor):
         """The first call for a channel. It ends before the first message."""
         return None
 
-    @reserved
+    @hook
     def on_message(self, channel: Channel, message: Any, /) -> object:
         """Handle one message. Anything but None that it returns is written as the reply.
 
@@ -35,7 +35,7 @@ class ChannelsActor(Actor):
         """
         raise NotImplementedError(f"{type(self).__name__} has no on_message, and the peer sent one")
 
-    @reserved
+    @hook
     def on_eof(self, channel: Channel, /) -> object:
         """The peer has ended its stream and all of it is handled. Override to stay half open."""
         channel.close()
@@ -46,7 +46,7 @@ class ChannelsActor(Actor):
         """The last call for a channel. `error` is None after a clean end."""
         return None
 
-    @reserved
+    @built_in
     async def connect(
         self,
         address: str,

@@ -42,6 +42,10 @@ class ChannelsCell(Cell):
         session.notify()
         return channel
 
+    def may_connect(self) -> bool:
+        """Not while its last channels close, or one that reconnects in `on_close` never would."""
+        return not self.releasing or bool(self.incoming)
+
     def forget(self, session: Session) -> None:
         (self.incoming if session.accepted else self.outgoing).pop(session, None)
         if self.releasing and not self.incoming:
@@ -57,11 +61,12 @@ class ChannelsCell(Cell):
     def run(self) -> None:
         # Taking turns to go first keeps a flood of either kind from starving the other.
         self.channels_first = not self.channels_first
-        if not self.channels_first and Cell.has_work(self):
+        if self.step_due or (not self.channels_first and Cell.has_work(self)):
             Cell.run(self)
             return
         thread = self.thread
-        while not self.busy and self.ready.size() and thread.time < thread.deadline:
+        # A step may be a restart, after which this instance must be given nothing more.
+        while not (self.busy or self.step_due or thread.slice_spent()) and self.ready.size():
             self.ready.pop().run()
         Cell.run(self)
 

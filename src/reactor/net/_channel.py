@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Channel:
     """One connection. Any actor or thread of the process may use it. It hashes by identity."""
 
+    __slots__ = ("__weakref__", "_session", "_thread")
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._thread = session.connection.thread
@@ -36,7 +38,7 @@ class Channel:
             self._thread.catch_up()
             self._session.write(message)
         elif not self._post(self._write_posted, snapshot(message)):
-            self._session.drop("a write")
+            self._session.drop("a write", message)
 
     def send(self, message: Any) -> Reply[None]:
         """Queue a message. The reply is over once it has room, or raises `ChannelClosed`."""
@@ -64,7 +66,7 @@ class Channel:
             self._thread.catch_up()
             action(self._session)
         else:
-            self._thread.inbox.post(action, self._session)
+            self._post(action, self._session)
 
     def _post(self, function: Callable[[Any], object], argument: object) -> bool:
         self._thread.refuse_if_forked()

@@ -24,6 +24,8 @@ async def connect(
     host, port = _sockets.parse_address(address)
     if not cell.thread.is_current():
         raise RuntimeError("connect() must be awaited on the actor's own thread, while it runs")
+    if not cell.may_connect():
+        raise cell.stopped_error()
     codec = options.new_codec()
     runtime: Any = cell.host
     deadline = cell.thread.loop.time() + timeout

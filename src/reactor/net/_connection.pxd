@@ -22,7 +22,8 @@ cdef class Connection(Runnable):
     cdef object registration, flush_batch, connecting, senders, linger
     cdef bytes unread
     cdef Py_ssize_t read_size, small_reads, write_limit, high_water, awaited
-    cdef bint reading, wants_input, flushing, stalled, ending, is_closed
+    cdef long long admitted
+    cdef bint cut_short, reading, wants_input, flushing, stalled, ending, is_closed
 
     cdef notify(self)
     cdef set_reading(self, bint reading)
@@ -31,7 +32,9 @@ cdef class Connection(Runnable):
     cdef adapt_read_size(self, Py_ssize_t count)
     cdef bytes take_input(self)
     cdef bint is_full(self) noexcept
+    @cython.locals(had_room=bint)
     cdef write(self, bytes data)
+    @cython.locals(behind=cython.longlong)
     cdef bint is_over_limit(self) except -1
     @cython.locals(size=Py_ssize_t)
     cdef send(self, bytes data, ReplyCore reply)

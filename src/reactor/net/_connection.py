@@ -66,6 +66,8 @@ class Connection(Runnable):
         self.high_water = min(HIGH_WATER, self.write_limit)
         self.senders: deque[tuple[int, ReplyCore]] | None = None  # and where their bytes end
         self.awaited = 0  # bytes whose senders are waiting: those are not piling up
+        self.admitted = 0  # where the last message that found room ends; it may be of any size
+        self.cut_short = False  # a reply is missing, so the peer must not see a clean end
         self.linger: Linger | None = None
         self.queued = self.flushing = self.stalled = False
         self.ending = self.shut = self.released = self.is_closed = False
@@ -151,7 +153,10 @@ class Connection(Runnable):
         return self.stalled
 
     def write(self, data: bytes) -> None:
+        had_room = self.outbound.size < self.high_water
         self.outbound.append(data)
+        if had_room:
+            self.admitted = self.outbound.sent + self.outbound.size
         if self.outbound.size > self.write_limit and self.is_over_limit():
             self.flush_all()  # the peer is not to blame for what it was never offered
             if self.is_over_limit():
@@ -160,7 +165,9 @@ class Connection(Runnable):
             self.thread.schedule(self.thread.flushes, self)
 
     def is_over_limit(self) -> bool:
-        return self.outbound.behind_first() - self.awaited > self.write_limit
+        outbound = self.outbound
+        behind = min(outbound.behind_first(), outbound.sent + outbound.size - self.admitted)
+        return behind - self.awaited > self.write_limit
 
     def send(self, data: bytes, reply: ReplyCore) -> None:
         """Write now, which keeps the order, and finish the reply once the bytes have room."""
@@ -240,6 +247,9 @@ class Connection(Runnable):
             self.error = error
         if self.released or self.linger is not None:
             return
+        self.flush_once()
+        if self.cut_short:
+            self.abort(error)
         self.refuse_input()
         self.write_eof()
         if not self.released:
@@ -249,7 +259,7 @@ class Connection(Runnable):
     def abort(self, error: BaseException | None) -> None:
         """Close now. If that loses bytes the peer sees a reset, never a clean end."""
         if not self.released:
-            if self.outbound.size:
+            if self.outbound.size or self.cut_short:
                 _sockets.reset_on_close(self.sock)
             self.release(error)
 
@@ -260,7 +270,6 @@ class Connection(Runnable):
         if self.released:
             return
         self.released = self.ending = True
-        self.unread = None
         if self.error is None:
             self.error = error
         if self.linger is not None:

@@ -12,7 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 from reactor._core import calls, lifecycle, spawning
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
-from reactor._core.ref import Ref, cell_of
+from reactor._core.ref import Ref
+from reactor._core.refcore import address_in
 from reactor._core.reply import Reply
 from reactor.net import _sockets
 from reactor.net._actor import ChannelsActor
@@ -24,6 +25,7 @@ from reactor.net._runtime import NetRuntime
 C_co = TypeVar("C_co", covariant=True)
 
 ACCEPT_PAUSE = 0.1
+QUIET_AFTER_ERROR = 60.0
 BIND_ATTEMPTS = 8
 
 
@@ -126,21 +128,20 @@ class Listener:
         self.family = sock.family
         self.address = _sockets.format_address(*sock.getsockname()[:2])
         self.retry: TimerHandle | None = None
-        self.failing = False
+        self.quiet_until = 0.0
         handle: Any = self  # it lacks the callbacks of a connection
         self.registration = acceptor.runtime.thread.io.register(sock, handle)
         self.registration.accept()
 
     def accepted(self, descriptor: int) -> None:
-        self.failing = False
         self.acceptor.deal(socket.socket(self.family, socket.SOCK_STREAM, 0, descriptor))
 
     def failed(self, error: OSError) -> None:
         """Usually out of descriptors. Clients wait in the backlog until some are free."""
-        if not self.failing:
-            logger.error("cannot accept on %s, and will keep trying: %s", self.address, error)
-        self.failing = True
         loop = self.acceptor.runtime.thread.loop
+        if loop.time() >= self.quiet_until:
+            self.quiet_until = loop.time() + QUIET_AFTER_ERROR
+            logger.error("cannot accept on %s, and will keep trying: %s", self.address, error)
         self.retry = loop.call_later(ACCEPT_PAUSE, self.registration.accept)
 
     def close(self) -> None:
@@ -159,6 +160,7 @@ async def listen(
     args: tuple[Any, ...],
     workers: int,
     options: ChannelOptions,
+    spawn_options: spawning.SpawnOptions,
 ) -> Server[Any]:
     if not (isinstance(cls, type) and issubclass(cls, ChannelsActor)):
         raise TypeError(f"listen needs a subclass of reactor.net.ChannelsActor, got {cls!r}")
@@ -178,8 +180,8 @@ async def listen(
     refs = []
     try:
         for _ in range(workers):
-            refs.append(spawning.spawn(runtime.root, cls, args, None, spawning.DEFAULT_MAILBOX))
-            worker: Any = cell_of(refs[-1])
+            refs.append(spawning.spawn(runtime.root, cls, args, None, spawn_options))
+            worker: Any = address_in(runtime.thread, refs[-1])[0]
             worker.on_gone = acceptor.worker_gone
             acceptor.workers.append(worker)
     except BaseException:

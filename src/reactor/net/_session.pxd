@@ -50,11 +50,10 @@ cdef class Session(Consumer):
     @cython.locals(call=Call)
     cdef call(self, Handler handler, tuple args)
     cdef completed(self, Call call)
+    @cython.locals(call=Call)
+    cpdef interrupt_calls(self)
     cdef bint takes_no_writes(self) noexcept
     cdef bytes encode(self, message)
     cdef reply(self, message)
     cdef write(self, message)
     cdef send(self, message, ReplyCore reply)
-
-
-cdef Session session_of(Call call)

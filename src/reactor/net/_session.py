@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from asyncio import TimerHandle
 from collections.abc import Iterator
 from contextvars import Context
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from reactor._core import primitives
 from reactor._core.cell import Cell
 from reactor._core.handlers import Handler
+from reactor._core.life import OVERTIME
 from reactor._core.log import logger
 from reactor._core.message import Message, ReplyCore
 from reactor._core.scheduler import RunQueue
-from reactor._errors import ChannelClosed, CodecError, WriteLimitExceeded
+from reactor._errors import ActorStopped, ChannelClosed, CodecError, WriteLimitExceeded
 from reactor.net._connection import Connection, Consumer
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ class Call(Message):
 
     def refused(self, error: BaseException) -> bool:
         self.failed = True
+        self.session.close(TimeoutError(f"{self.handler.name} did not end within its grace"))
+        self.session.connection.cut_short = True
         self.session.completed(self)
         return True
 
@@ -123,8 +127,10 @@ class Session(Consumer):
             self.connection.set_reading(True)
             self.call(self.hooks.on_open, (self.channel,))
             return True
-        if self.closing or self.connection.released:
+        if self.closing:
             return self.step_to_close()
+        if self.connection.released and self.inflight and self.timer is None:
+            self.hurry_calls(self.cell.host.grace)
         if self.inflight >= self.window:
             return False
         if self.upcoming is NOTHING:
@@ -164,19 +170,18 @@ class Session(Consumer):
         return (self.accepted or self.replied) and self.connection.is_full()
 
     def step_without_input(self) -> bool:
-        if self.closing or self.connection.released:
+        connection = self.connection
+        if self.closing:
             return True
-        if self.draining:
-            if self.inflight:
-                return False
-            self.close(None)
-        elif not self.connection.peer_ended:
-            return False
-        elif self.stage == OPEN:
+        if connection.peer_ended and self.stage == OPEN:
             self.stage = INPUT_ENDED
             if self.codec is not None:
                 self.messages = _last_messages(self.codec)
         elif self.inflight:
+            return False
+        elif self.draining or connection.released:  # all that was read has been handled
+            self.close(None)
+        elif not connection.peer_ended:
             return False
         elif self.stage == INPUT_ENDED:
             self.stage = HALF_OPEN
@@ -190,17 +195,18 @@ class Session(Consumer):
     def step_to_close(self) -> bool:
         if self.inflight:
             if self.timer is None:
-                self.hurry_calls()
+                self.hurry_calls(self.cell.host.grace)
             return False
         if not self.connection.is_closed:
             self.connection.close(self.error)
+            self.cell.thread.read_time()
             return self.connection.is_closed
         if self.stage == OVER:
             self.forget()
             return False
         self.stage = OVER
         self.cancel_timer()
-        error = self.error or self.connection.error
+        error = self.connection.error if self.error is None else self.error
         if isinstance(error, (WriteLimitExceeded, TimeoutError)) and error is not self.error:
             logger.warning("%s cut off %s: %s", self.cell, self.channel, error)
         self.call(self.hooks.on_close, (self.channel, error))
@@ -240,16 +246,24 @@ class Session(Consumer):
             if not call.failed:
                 call.clear()
                 self.hooks.spare_call = call
-        if self.writes_ended and not self.inflight:
+        if self.writes_ended and not self.inflight and not self.closing:
             self.connection.write_eof()
         self.notify()
 
     def hook_failed(self, where: str, error: BaseException) -> None:
         if isinstance(error, CodecError):
             logger.warning("%s closes %s: %s", self.cell, self.channel, error)
-        elif not (isinstance(error, ChannelClosed) and self.takes_no_writes()):
+        elif not self.is_expected(error):
             logger.error("%s of %s failed on %s", where, self.cell, self.channel, exc_info=error)
         self.close(error)
+
+    def is_expected(self, error: BaseException) -> bool:
+        """It only says that this channel, or its actor, is on the way out."""
+        if isinstance(error, ChannelClosed):
+            return self.takes_no_writes()
+        return (
+            isinstance(error, ActorStopped) and self.stage == OVER and self.cell.steps is not None
+        )
 
     # Writing
 
@@ -270,7 +284,7 @@ class Session(Consumer):
 
     def reply(self, message: object) -> None:
         if self.muted or self.connection.ending:
-            self.drop("a reply")
+            self.drop("a reply", message)
             return
         try:
             data = self.encode(message)
@@ -283,20 +297,20 @@ class Session(Consumer):
 
     def write(self, message: object) -> None:
         if self.takes_no_writes():
-            self.drop("a write")
+            self.drop("a write", message)
         else:
             self.connection.write(self.encode(message))
 
     def send(self, message: object, reply: ReplyCore) -> None:
         if self.takes_no_writes():
-            self.drop("a send")
+            self.drop("a send", message)
             reply.refused(self.connection.closed_error())
         else:
             self.connection.send(self.encode(message), reply)
 
-    def drop(self, what: str) -> None:
+    def drop(self, what: str, message: object) -> None:
         peer = "{}:{}".format(*self.connection.peer)
-        self.connection.thread.dead_letters.record(peer, what, "the channel is closed")
+        self.connection.thread.dead_letters.record(peer, what, (message,), "the channel is closed")
 
     # Closing
 
@@ -307,7 +321,7 @@ class Session(Consumer):
         self.notify()
 
     def close(self, error: BaseException | None) -> None:
-        if self.error is None and self.stage != OVER:
+        if self.error is None and self.connection.error is None and self.stage != OVER:
             self.error = error
         self.closing = self.writes_ended = True
         self.messages = None
@@ -321,25 +335,25 @@ class Session(Consumer):
         self.notify()
 
     def abort(self, error: BaseException) -> None:
-        if not self.connection.released:
-            self.close(error)
-            self.connection.flush_all()
-            self.connection.abort(error)
+        self.close(None if self.connection.released else error)
+        self.connection.flush_all()
+        self.connection.abort(error)
 
-    def hurry_calls(self) -> None:
+    def hurry_calls(self, seconds: float) -> None:
         """Calls that outlast their channel get the system's grace, and are then cancelled."""
         thread = self.cell.thread
-        self.timer = thread.loop.call_later(
-            self.cell.host.grace, self.interrupt_calls, context=thread.context
-        )
+        self.timer = thread.loop.call_later(seconds, self.interrupt_calls, context=thread.context)
 
     def interrupt_calls(self) -> None:
         self.timer = None
-        if self.stage != OVER:
-            for task, message in list((self.cell.tasks or {}).items()):
-                if type(message) is Call and session_of(message) is self:
-                    self.cell.interrupt(task)
-            self.notify()
+        if self.stage != OVER and self.inflight:
+            self.hurry_calls(OVERTIME)
+            calls, call = [], self.first
+            while call is not None:
+                calls.append(call)
+                call = call.next  # type: ignore[assignment]
+            for call in calls:
+                self.cell.interrupt(call)
 
     def cancel_timer(self) -> None:
         if self.timer is not None:
@@ -359,18 +373,18 @@ class Session(Consumer):
             owner.forget(self)
 
 
-def session_of(call: Call) -> Session:
-    return call.session
-
-
 def snapshot(message: Any) -> Any:
     """A message that is written later must not change with the buffer that it came in."""
     if message is None or isinstance(message, (bytes, str)):
         return message
     try:
-        return memoryview(message).tobytes()
+        view = memoryview(message)
     except TypeError:
         return message
+    try:
+        return copy.copy(message)  # a codec may care for its type
+    except TypeError:
+        return view.tobytes()
 
 
 def _last_messages(codec: Codec) -> Iterator[Any]:

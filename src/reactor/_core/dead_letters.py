@@ -1,0 +1,70 @@
+"""The record of messages that were not delivered."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from reactor._core.log import logger
+
+if TYPE_CHECKING:
+    from reactor._core.ref import Ref
+    from reactor._core.topics import Topic
+
+A = TypeVar("A")
+
+LINES_PER_SECOND = 10
+
+
+class DeadLetter(NamedTuple):
+    recipient: str
+    method: str
+    args: tuple[Any, ...]
+    reason: str
+
+
+class DeadLetters:
+    """Counts every undelivered message and logs up to ten a second. Any thread may use it."""
+
+    topic: Topic  # given by the runtime
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.RLock()
+        self._window_end = 0.0
+        self._lines_left = 0
+        self._unlogged = 0
+
+    def subscribe(self, ref: Ref[A], method: Callable[[A, DeadLetter], object]) -> None:
+        """Tell the actor of every dead letter, until it stops or is unsubscribed."""
+        self.topic.subscribe(ref, method)
+
+    def unsubscribe(self, ref: Ref[Any]) -> None:
+        self.topic.unsubscribe(ref)
+
+    def record(self, recipient: object, method: str, args: tuple[Any, ...], reason: str) -> None:
+        """Note one message. Its arguments go to subscribers, and stay out of the log."""
+        with self._lock:
+            self.count += 1
+            now = time.monotonic()
+            if now >= self._window_end:
+                self._window_end = now + 1
+                self._lines_left = LINES_PER_SECOND
+            logged = self._lines_left > 0
+            self._lines_left -= logged
+            self._unlogged += not logged
+        if logged:
+            self.flush()
+            logger.warning("dead letter: %s to %s: %s", method, recipient, reason)
+        # A dead letter about a dead letter would breed another.
+        if self.topic.subscribers and not (args and type(args[0]) is DeadLetter):
+            self.topic.publish(DeadLetter(str(recipient), method, args, reason))
+
+    def flush(self) -> None:
+        """Log how many letters the rate limit has kept out of the log."""
+        with self._lock:
+            unlogged, self._unlogged = self._unlogged, 0
+        if unlogged:
+            logger.warning("dead letters: %d more were counted but not logged", unlogged)

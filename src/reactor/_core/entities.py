@@ -1,0 +1,137 @@
+"""Entities: a cell with no instance, whose children are made on demand and named by their keys."""
+
+from __future__ import annotations
+
+from asyncio import TimerHandle
+from collections import OrderedDict
+from typing import Any
+
+from reactor._core import lifecycle, spawning
+from reactor._core.cell import Cell
+from reactor._core.spawning import SpawnOptions
+
+IN_TRANSIT = 1_000_000  # tells from other threads to entities that do not exist yet
+PUT_AWAY_AT_ONCE = 256
+
+
+class EntityGroup(Cell):
+    options: SpawnOptions
+    idle: float | None
+
+    def __init__(self, *args: Any) -> None:
+        Cell.__init__(self, *args)
+        self.entities: dict[object, Cell] = {}
+        self.children = self.entities
+        self.resting: OrderedDict[Cell, float] = OrderedDict()  # longest first, and since when
+        self.sweep_timer: TimerHandle | None = None
+
+    def find(self, key: object) -> Cell | None:
+        return self.entities.get(key)
+
+    def route(self, key: object) -> Cell:
+        cell = self.entities.get(key)
+        if cell is not None:
+            return cell
+        if self.stopping:
+            return self  # which refuses
+        cell = spawning.new_child(
+            self, self.kind.cell_type, self.kind, self.args, key, self.options
+        )
+        cell.is_entity = True
+        cell.reports_rest = self.idle is not None
+        spawning.launch(cell, self.options, True)
+        return cell
+
+    def child_rests(self, child: Cell) -> None:
+        if child.steps is None and not child.stopping:
+            self.resting[child] = self.thread.clock()
+            self.resting.move_to_end(child)
+            if self.sweep_timer is None:
+                self.sweep_later(self.idle or 0)
+
+    def sweep_later(self, seconds: float) -> None:
+        # At least a millisecond, which uvloop would otherwise round down to a spin.
+        self.sweep_timer = self.thread.loop.call_later(
+            max(seconds, 0.001), self.sweep, context=self.thread.context
+        )
+
+    def sweep(self) -> None:
+        self.thread.catch_up()
+        now = self.thread.clock()
+        for _ in range(PUT_AWAY_AT_ONCE):
+            if not self.resting:
+                self.sweep_timer = None
+                return
+            cell, since = next(iter(self.resting.items()))
+            time_left = since + (self.idle or 0) - now
+            if time_left > 1e-9:
+                self.sweep_later(time_left)
+                return
+            del self.resting[cell]
+            if not cell.is_free() or cell.overlapping:
+                continue  # it reports again when it rests
+            if is_held(cell):
+                self.resting[cell] = now
+            else:
+                lifecycle.put_away(cell)
+        self.sweep_later(0)
+
+    def as_sibling(self) -> list[Cell]:
+        return []
+
+    def child_failed(self, child: Cell) -> None:
+        """One key's trouble is not the program's: its next message starts it afresh."""
+
+    def child_ended(self, child: Cell) -> None:
+        self.resting.pop(child, None)
+        Cell.child_ended(self, child)
+
+    def drop_resources(self) -> None:
+        if self.sweep_timer is not None:
+            self.sweep_timer.cancel()
+
+
+def is_held(cell: Cell) -> bool:
+    """Whether an entity has something that putting it away would lose."""
+    if cell.timers or cell.children or cell.stash or cell.holds_resources():
+        return True
+    return cell.life is not None and bool(cell.life.observers or cell.life.watching)
+
+
+def new_group(
+    parent: Cell, cls: Any, args: tuple[Any, ...], idle: float | None, options: SpawnOptions
+) -> Any:
+    kind = spawning.kind_of(cls)
+    options.check(kind)
+    if options.restart is not None and options.restart.strategy in ("one_for_all", "rest_for_one"):
+        raise ValueError(f"entities are independent and cannot use {options.restart.strategy!r}")
+    spawning.check_room(parent, None)
+    group: Any = spawning.new_child(parent, EntityGroup, kind, args, None, SpawnOptions(IN_TRANSIT))
+    group.options = options
+    group.idle = idle
+    return group
+
+
+class EntitiesCore:
+    """The compiled part of `Entities`."""
+
+    def __init__(self, group: EntityGroup) -> None:
+        self._group = group
+
+    def __getitem__(self, key: Any) -> Any:
+        if key is None:
+            raise TypeError("None cannot be an entity's key")
+        hash(key)
+        return spawning.ref_to(self._group, key)
+
+    def __len__(self) -> int:
+        return len(self._group.entities)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._group.entities
+
+    def __iter__(self) -> Any:
+        return iter(list(self._group.entities))
+
+    def __bool__(self) -> bool:
+        return True

@@ -1,0 +1,121 @@
+"""What only a crash, a stop or a watch needs. Most actors never have any of it."""
+
+from __future__ import annotations
+
+import math
+from asyncio import TimerHandle
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from reactor._core.cell import Cell
+    from reactor._core.message import ReplyCore
+
+OVERTIME = 1.0  # for a cancelled handler to unwind, and again for `on_stop`, once grace is over
+
+
+class Crash(NamedTuple):
+    actor: str  # its class and path
+    method: str
+    error: BaseException
+
+
+class Host(Protocol):
+    """What actors need of the system around them."""
+
+    grace: float
+    context: Context  # hooks run in a copy
+    system: Any
+    timers: Any
+
+    def crashed(self, crash: Crash) -> None: ...
+
+    def top_level_failed(self, error: BaseException) -> None: ...
+
+
+class Grace:
+    """The time that an actor has to wind down. Then `enforce` is called, and each second after."""
+
+    def __init__(self, cell: Cell, enforce: Callable[[Cell, Grace], None]) -> None:
+        self.cell = cell
+        self.enforce = enforce
+        self.end = math.inf
+        self.rounds = 0
+        self.timer: TimerHandle | None = None
+
+    def left(self) -> float:
+        return max(self.end - self.cell.thread.clock(), 0)
+
+    def shorten(self, seconds: float) -> None:
+        end = self.cell.thread.clock() + seconds
+        if end < self.end and not self.rounds:
+            self.end = end
+            self.arm(seconds)
+
+    def arm(self, seconds: float) -> None:
+        self.cancel()
+        thread = self.cell.thread
+        self.timer = thread.loop.call_later(seconds, self.next_round, context=thread.context)
+
+    def cancel(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer = None
+
+    def next_round(self) -> None:
+        self.rounds += 1
+        self.arm(OVERTIME)
+        self.enforce(self.cell, self)
+
+
+class PendingRestart(NamedTuple):
+    error: BaseException
+    delay: float
+    grace: Grace
+
+
+class Life:
+    # The defaults are the class's, so that making one costs little.
+    crashes: deque[float] | None = None
+    restart: PendingRestart | None = None
+    failure: BaseException | None = None  # the crash that ended the actor
+    escalates = False
+    grace: Grace | None = None  # of its stop
+    waiters: list[ReplyCore] | None = None
+    observers: dict[object, Callable[[], object]] | None = None  # called at its end
+    watching: dict[object, list[Cell]] | None = None  # by Ref; each list is one watch of one cell
+    ending = False
+    ended = False
+
+    def cause(self) -> BaseException | None:
+        if self.failure is None and self.restart is not None:
+            return self.restart.error
+        return self.failure
+
+    def count_crash(self, now: float, within: float) -> int:
+        if self.crashes is None:
+            self.crashes = deque()
+        self.crashes.append(now)
+        while now - self.crashes[0] >= within:
+            self.crashes.popleft()
+        return len(self.crashes)
+
+    def observe(self, observer: object, callback: Callable[[], object]) -> None:
+        if self.ended:
+            callback()
+        elif self.observers is None:
+            self.observers = {observer: callback}
+        else:
+            self.observers[observer] = callback
+
+    def forget(self, observer: object) -> None:
+        if self.observers is not None:
+            self.observers.pop(observer, None)
+
+
+def life_of(cell: Cell) -> Life:
+    if cell.life is None:
+        cell.life = Life()
+    return cell.life

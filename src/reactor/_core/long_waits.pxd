@@ -1,0 +1,10 @@
+cimport cython
+
+
+@cython.final
+cdef class LongWaits:
+    cdef object loop, context, round, timer
+    cdef dict waits
+
+    cdef add(self, wait)
+    cdef remove(self, wait)

@@ -1,0 +1,19 @@
+cimport cython
+
+from reactor._core cimport spawning, special
+from reactor._core.cell cimport Cell
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.spawning cimport SpawnOptions
+
+
+cdef class PoolCell(Cell):
+    cdef object resting
+
+    @cython.locals(member=Cell)
+    cdef handle_next(self)
+    @cython.locals(member=Cell, blockers=list)
+    cdef list blockers(self, ReplyCore reply)
+
+
+@cython.locals(member=Cell)
+cpdef spawn_pool(Cell parent, cls, tuple args, size, name, SpawnOptions options)

@@ -1,0 +1,80 @@
+"""A pool: a cell with a mailbox but no instance, whose children take the messages."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Any
+
+from reactor._core import lifecycle, spawning, special
+from reactor._core.cell import Cell
+from reactor._core.message import Message, ReplyCore
+from reactor._core.spawning import SpawnOptions
+
+MAX_SIZE = 1_000_000
+
+
+class PoolCell(Cell):
+    def __init__(self, *args: Any) -> None:
+        Cell.__init__(self, *args)
+        self.resting: OrderedDict[Cell, None] = OrderedDict()  # longest first; some may be busy
+
+    def child_rests(self, child: Cell) -> None:
+        if child.steps is None and not child.stopping:
+            self.resting[child] = None
+            if self.mailbox.size:
+                self.wake_for_message()
+
+    def can_handle(self) -> bool:
+        return len(self.resting) > 0 and Cell.can_handle(self)
+
+    def handle_next(self) -> None:
+        member: Cell = self.resting.popitem(False)[0]
+        if member.is_free():  # else it reports again when it is
+            member.deliver(special.take_next(self.mailbox))
+            member.settle()
+
+    def blockers(self, reply: ReplyCore) -> list[Message]:
+        if reply.is_stop or reply.runner is not None:
+            return Cell.blockers(self, reply)
+        blockers: list[Message] = []
+        for member in (self.children or {}).values():
+            in_the_way = member.blockers(reply)
+            if not in_the_way:
+                return in_the_way
+            blockers += in_the_way
+        return blockers
+
+    def as_sibling(self) -> list[Cell]:
+        return lifecycle.children_of(self)
+
+    def child_failed(self, child: Cell) -> None:
+        if self.life is None or self.life.failure is None:
+            lifecycle.fail(self, child.stopped_error(), True)
+
+    def child_ended(self, child: Cell) -> None:
+        self.resting.pop(child, None)
+        if not self.children and self.steps is None:  # each has stopped itself
+            self.stopping = True
+            self.refuse_queued()
+            lifecycle.stop(self, self.host.grace)
+        Cell.child_ended(self, child)
+
+
+def spawn_pool(
+    parent: Cell, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
+) -> Any:
+    if type(size) is not int or not 1 <= size <= MAX_SIZE:
+        raise ValueError(f"size must be an integer from 1 to {MAX_SIZE}, got {size!r}")
+    kind = spawning.kind_of(cls)
+    options.check(kind)
+    spawning.check_room(parent, name)
+    pool = spawning.new_child(parent, PoolCell, kind, (), name, options)
+    try:
+        for _ in range(size):
+            member: Cell = spawning.new_child(pool, kind.cell_type, kind, args, None, options)
+            member.reports_rest = True
+            spawning.launch(member, options, False)
+    except BaseException:
+        lifecycle.stop(pool, parent.host.grace)
+        raise
+    return spawning.ref_of(pool)

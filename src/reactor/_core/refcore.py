@@ -1,0 +1,100 @@
+"""The compiled part of `Ref`, which as a `Generic` cannot be compiled itself."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from reactor._core import calls, lifecycle, primitives
+from reactor._core.cell import Cell
+from reactor._core.message import Message, ReplyCore
+
+
+class RefCore:
+    _cell: Cell  # for an entity, its group
+    _key: object  # None unless it is an entity
+
+    def tell(self, method: Any, /, *args: Any) -> None:
+        """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
+        self._cell.tell(self._key, method, args)
+
+    def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
+        """Queue a call. The reply is over once the mailbox has had room for it."""
+        return request(self, method, args, timeout, False)
+
+    def ask(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
+        """Queue a call. The reply gives its result or raises its exception."""
+        return request(self, method, args, timeout, True)
+
+    def stop(self, *, grace: float | None = None) -> Any:
+        """Refuse new messages, handle those queued, stop the children and run `on_stop`.
+
+        After `grace` seconds (the system's by default), cancel and fail what is left.
+        """
+        cell = self._cell
+        seconds = cell.host.grace if grace is None else calls.check_seconds("grace", grace)
+        return calls.call_on(cell.thread, partial(_stop, cell, self._key, seconds), calls.succeed)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RefCore) and address_of(other) == address_of(self)
+
+    def __hash__(self) -> int:
+        return hash(address_of(self))
+
+    def __repr__(self) -> str:
+        key = "" if self._key is None else f"[{self._key!r}]"
+        return f"<Ref {self._cell}{key}>"
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{self} names an actor in this process and cannot be pickled")
+
+
+def address_of(ref: RefCore) -> tuple[Cell, object]:
+    return ref._cell, ref._key
+
+
+def address_in(thread: object, ref: object) -> tuple[Cell, object]:
+    if not isinstance(ref, RefCore):
+        raise TypeError(f"expected a Ref, got {type(ref).__name__}")
+    cell, key = address_of(ref)
+    if cell.thread is not thread:
+        raise ValueError(f"{ref} belongs to another System")
+    return cell, key
+
+
+def _stop(cell: Cell, key: object, grace: float, reply: ReplyCore) -> None:
+    cell.thread.catch_up()
+    target = cell.find(key)
+    if target is None:
+        reply.succeed(None)
+    else:
+        lifecycle.stop(target, grace, reply)
+
+
+def request(
+    ref: RefCore, method: object, args: tuple[Any, ...], timeout: float | None, is_ask: bool
+) -> ReplyCore:
+    cell = ref._cell
+    thread = cell.thread
+    reply = ReplyCore.__new__(ReplyCore)
+    reply.begin(thread)
+    reply.prepare(cell.resolve(method, args), args, primitives.copy_context())
+    reply.is_ask = is_ask
+    if timeout is not None:
+        seconds = timeout
+        if seconds != seconds:
+            raise ValueError("timeout must be a number of seconds, not NaN")
+        if seconds < 1e9:  # beyond that is never, and more than a loop's timers can hold
+            reply.deadline = (thread.clock() + max(seconds, 0)) or -1.0
+    if thread.is_current():
+        sending: Message | None = thread.starting or thread.running_message()
+        if sending is not None:
+            reply.sender = sending.runner
+    cell.offer(ref._key, reply)
+    return reply

@@ -1,0 +1,52 @@
+cimport cython
+
+from reactor._core cimport deadlock, primitives
+from reactor._core.handlers cimport Handler
+from reactor._core.message cimport Message, Recipient, ReplyCore
+from reactor._core.scheduler cimport ActorThread
+from reactor._core.special cimport Batch
+
+cdef int SPARE_MESSAGES
+cdef double SLOW_HANDLER
+cdef bint EAGER_TASKS
+cdef object SUSPENDED, run_and_report, task_done, task_result
+
+
+cdef class Runner(Recipient):
+    cdef readonly ActorThread thread
+    cdef public object instance, worker
+    cdef readonly dict overlapping
+    cdef readonly list stash
+    cdef readonly bint busy
+    cdef int reentered
+    cdef Message current
+
+    cdef handler_ended(self)
+    @cython.final
+    @cython.locals(start=double)
+    cdef deliver(self, Message message)
+    @cython.final
+    @cython.locals(reports=bint)
+    cdef call(self, Handler handler, Message message)
+    @cython.final
+    @cython.locals(done=bint)
+    cdef start_task(self, Message message, coroutine, bint reports)
+    @cython.final
+    cdef suspend(self, Message message, task, bint exclusive)
+    cdef report_slow(self, Handler handler, double start)
+    @cython.final
+    cdef release(self, Message message)
+    cpdef on_task_returning(self, Message message, value)
+    cpdef on_task_raising(self, Message message, error)
+    @cython.final
+    cdef leave_if_forked(self, error)
+    @cython.locals(message=Message)
+    cpdef on_task_done(self, task)
+    @cython.final
+    @cython.locals(batch=Batch)
+    cdef handler_returned(self, Message message, value)
+    cdef handler_failed(self, Message message, error)
+    @cython.locals(batch=Batch)
+    cdef give_back(self, Message message, reason, error)
+    cpdef list under_way(self)
+    cpdef interrupt(self, Message message)

@@ -1,0 +1,274 @@
+"""Running one actor's handlers: plainly, in a Task, or on the actor's own thread."""
+
+from __future__ import annotations
+
+import sys
+from asyncio import CancelledError, Task
+from typing import TYPE_CHECKING, Any
+
+from reactor._core import deadlock, forking, primitives
+from reactor._core.handlers import Handler
+from reactor._core.life import OVERTIME
+from reactor._core.log import logger
+from reactor._core.message import Message, Recipient, ReplyCore
+from reactor._core.scheduler import ActorThread
+from reactor._core.special import Batch
+from reactor._core.waiting import run_and_report
+from reactor._errors import ActorStopped, MailboxFull
+
+if TYPE_CHECKING:
+    from reactor._core.worker import Worker
+
+SPARE_MESSAGES = 1024
+SLOW_HANDLER = 0.1
+SUSPENDED = object()
+EAGER_TASKS = sys.version_info >= (3, 12)  # a lazy Task may be cancelled before it can report
+LEAVING = (KeyboardInterrupt, SystemExit)
+
+task_done, task_result = Task.done, Task.result  # spares a lookup for each async call
+
+
+class Runner(Recipient):
+    """The half of a `Cell` that calls its instance."""
+
+    thread: ActorThread
+    instance: Any
+    worker: Worker | None  # the thread of a blocking actor
+    busy: bool  # a handler is on the stack, or an exclusive one is suspended
+    current: Message | None  # that handler's message
+    overlapping: dict[Message, None] | None  # the suspended handlers that are not exclusive
+    reentered: int  # how many of those are `reentrant`
+    stash: list[Message] | None
+
+    # What it needs of the other half
+
+    def handler_ended(self) -> None:
+        """A suspended handler has ended, or has been left behind."""
+        raise NotImplementedError
+
+    def crashed(self, where: str, error: BaseException) -> None:
+        raise NotImplementedError
+
+    def stopped_error(self) -> ActorStopped:
+        raise NotImplementedError
+
+    # Starting a handler
+
+    def deliver(self, message: Message) -> None:
+        if message.is_unwanted():
+            return
+        thread = self.thread
+        handler = message.handler
+        start = thread.time
+        self.busy = True
+        self.current = message
+        try:
+            value = self.call(handler, message)
+        except BaseException as error:
+            self.leave_if_forked(error)
+            self.release(message)
+            if isinstance(error, LEAVING):
+                thread.loop.call_soon(_raise, error)  # it leaves the loop, as in asyncio
+            self.handler_failed(message, error)
+        else:
+            self.leave_if_forked(None)
+            if value is not SUSPENDED:
+                self.release(message)
+                self.handler_returned(message, value)
+        thread.read_time()
+        if thread.time - start > SLOW_HANDLER:
+            self.report_slow(handler, start)
+
+    def call(self, handler: Handler, message: Message) -> Any:
+        if self.worker is not None:
+            job = self.worker.submit(
+                message, message.context, handler.function, self.instance, message.args
+            )
+            message.runner = self
+            return self.suspend(message, job, True)
+        if not handler.is_async:
+            value = primitives.call_method_in(
+                message.context, handler.function, self.instance, message.args
+            )
+            # A plain method may return what an async one would: a decorator's, for one.
+            if not primitives.is_coroutine(value) and type(value) is not ReplyCore:
+                return value
+            return self.start_task(message, run_and_report(self, message, _itself, value, ()), True)
+        # Calls that overlap always report: another could change the result before a callback.
+        reports = handler.suspends or not handler.exclusive
+        if reports:
+            value = run_and_report(self, message, handler.function, self.instance, message.args)
+        else:
+            value = primitives.call_method(handler.function, self.instance, message.args)
+        return self.start_task(message, value, reports)
+
+    def start_task(self, message: Message, coroutine: Any, reports: bool) -> Any:
+        thread = self.thread
+        outer, outer_coroutine = thread.starting, thread.starting_coroutine
+        thread.starting, thread.starting_coroutine = message, coroutine
+        message.runner = self
+        try:
+            task = thread.start_task(coroutine, message.context)
+        finally:
+            thread.starting, thread.starting_coroutine = outer, outer_coroutine
+        done = task_done(task)
+        message.handler.suspends = not done
+        if done:
+            return task_result(task)
+        if not (reports and EAGER_TASKS):
+            task.add_done_callback(self.on_task_done, context=thread.context)
+        return self.suspend(message, task, message.handler.exclusive)
+
+    def suspend(self, message: Message, task: object, exclusive: bool) -> object:
+        message.task = task
+        self.thread.suspended[task] = message
+        if not exclusive:
+            if self.overlapping is None:
+                self.overlapping = {}
+            self.overlapping[message] = None
+            self.reentered += message.handler.reentrant
+            self.busy = False
+            self.current = None
+        return SUSPENDED
+
+    def report_slow(self, handler: Handler, start: float) -> None:
+        # Time that a hand-off within it has been named for does not count again.
+        seconds = self.thread.time - max(start, self.thread.blamed_until)
+        if seconds > SLOW_HANDLER:
+            logger.warning("%s of %s held the loop for %d ms", handler.name, self, seconds * 1000)
+            self.thread.read_time()
+            self.thread.blamed_until = self.thread.time
+
+    # Its end
+
+    def release(self, message: Message) -> None:
+        if message is self.current:
+            self.busy = False
+            self.current = None
+        elif self.overlapping is not None:
+            del self.overlapping[message]
+            self.reentered -= message.handler.reentrant
+            if not self.overlapping:
+                self.overlapping = None
+        if message.runner is not None:
+            if message.task is not None:
+                del self.thread.suspended[message.task]
+            message.runner = message.task = message.awaiting = None
+
+    def leave_if_forked(self, error: BaseException | None) -> None:
+        if self.thread.forked:
+            forking.leave_child(error)
+
+    def on_task_returning(self, message: Message, value: object) -> None:
+        self.leave_if_forked(None)
+        if message.task is not None:  # else it has not suspended, or was left behind
+            self.release(message)
+            self.handler_returned(message, value)
+            self.handler_ended()
+
+    def on_task_raising(self, message: Message, error: BaseException) -> None:
+        self.leave_if_forked(error)
+        if message.task is not None and EAGER_TASKS:
+            message.task.add_done_callback(self.on_task_done, context=self.thread.context)
+
+    def on_task_done(self, task: Any) -> None:
+        message: Message | None = self.thread.suspended.get(task)
+        if message is None:
+            return
+        self.release(message)
+        try:
+            value = task.result()
+        except BaseException as error:
+            if isinstance(error, LEAVING) and self.worker is not None:
+                self.thread.loop.call_soon(_raise, error)  # a Task would have done so itself
+            self.handler_failed(message, error)
+        else:
+            self.handler_returned(message, value)
+        self.handler_ended()
+
+    def handler_returned(self, message: Message, value: object) -> None:
+        thread = self.thread
+        if message.stashed:
+            message.stashed = False
+            if self.stash is None:
+                self.stash = []
+            self.stash.append(message)
+        elif type(message) is Message:
+            # Nothing else refers to a tell that has been handled, so the next can reuse it.
+            if thread.spare_count < SPARE_MESSAGES:
+                message.args = message.context = None  # type: ignore[assignment]
+                message.next = thread.spare_message
+                thread.spare_message = message
+                thread.spare_count += 1
+        elif type(message) is Batch:
+            batch = message
+            objection = batch.objection_to(value)
+            if objection is None:
+                batch.returned(value)
+            else:
+                self.handler_failed(batch, objection)
+        else:
+            message.returned(value)
+
+    def handler_failed(self, message: Message, error: BaseException) -> None:
+        name = message.handler.name
+        if message.interrupted and isinstance(error, CancelledError):
+            self.give_back(message, "the handler was cancelled", self.stopped_error())
+            return
+        leaving = isinstance(error, LEAVING)
+        if leaving or isinstance(error, (CancelledError, StopIteration, GeneratorExit)):
+            # Raised as they are, these would mean something else to the asker.
+            cause, error = error, RuntimeError(f"{name} of {self} raised {type(error).__name__}")
+            error.__cause__ = cause
+        if message.raised(error) or leaving:
+            return
+        if isinstance(error, MailboxFull):
+            logger.error("%s of %s met a full mailbox", name, self, exc_info=error)
+        else:
+            self.crashed(name, error)
+
+    def give_back(self, message: Message, reason: str, error: BaseException) -> None:
+        """Make it a dead letter, and tell its sender if there is one to tell."""
+        if type(message) is Batch:
+            batch = message
+            for member in batch.members:
+                self.give_back(member, reason, error)
+            return
+        message.refused(error)
+        self.thread.dead_letters.record(self, message.handler.name, message.args, reason)
+
+    # Force
+
+    def under_way(self) -> list[Message]:
+        messages = list(self.overlapping or ())
+        if self.current is not None and self.current.runner is not None:
+            messages.append(self.current)
+        return messages
+
+    def interrupt(self, message: Message) -> None:
+        """Cancel a suspended handler, or give up on one that has had its time to unwind."""
+        now = self.thread.clock()
+        if message.interrupted and now - message.interrupted_at < 0.9 * OVERTIME:
+            return
+        if message.task is None or not message.task.cancel():
+            return
+        if not message.interrupted:
+            message.interrupted, message.interrupted_at = True, now
+            return
+        logger.error("%s of %s ignores cancellation and is left behind", message.handler.name, self)
+        if message is self.current:
+            self.instance = None  # no hook may run beside it
+        self.release(message)
+        self.give_back(message, "the handler was left behind", self.stopped_error())
+        self.handler_ended()
+
+    def check_for_deadlock(self, waiter: Message) -> None:
+        deadlock.check(waiter)
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+def _itself(value: object) -> object:
+    return value

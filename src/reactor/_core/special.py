@@ -1,0 +1,75 @@
+"""Messages that no sender made: a timer's tick, a termination notice, and a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from reactor._core.handlers import Handler
+from reactor._core.mailbox import Mailbox
+from reactor._core.message import Message
+
+
+class Notice(Message):
+    """It passes the bound, and its source can still take it back: `claim` is asked at its turn."""
+
+    claim: Callable[[], bool] | None
+
+    def is_unwanted(self) -> bool:
+        claim, self.claim = self.claim, None  # once: it may be stashed and come round again
+        return claim is not None and not claim()
+
+    def may_be_shed(self) -> bool:
+        return False
+
+
+class Batch(Message):
+    """Its members' handler, called once with all their items, in the first one's context."""
+
+    members: list[Message]
+
+    def is_unwanted(self) -> bool:
+        return not self.members
+
+    def returned(self, value: object) -> None:
+        for index, member in enumerate(self.members):
+            member.returned(None if value is None else value[index])  # type: ignore[index]
+
+    def objection_to(self, value: object) -> Exception | None:
+        if value is None or (isinstance(value, Sequence) and len(value) == len(self.members)):
+            return None
+        name, count = self.handler.name, len(self.members)
+        return TypeError(f"{name} must return None or a sequence of {count} results, one per item")
+
+    def raised(self, error: BaseException) -> bool:
+        taken = True
+        for member in self.members:
+            taken = member.raised(error) and taken
+        return taken
+
+
+def take_next(mailbox: Mailbox) -> Message:
+    """The next message, or the run of them that a batch handler takes together."""
+    first = mailbox.pop()
+    if not first.handler.batch_limit:
+        return first
+    members, items = [], []
+    if not first.is_unwanted():
+        members.append(first)
+        items.append(first.args[0])
+    for _ in range(first.handler.batch_limit - 1):
+        member = mailbox.peek()
+        if member is None or member.handler is not first.handler:
+            break
+        member = mailbox.pop()
+        if not member.is_unwanted():
+            members.append(member)
+            items.append(member.args[0])
+    batch = Batch.__new__(Batch)
+    batch.prepare(first.handler, (items,), first.context)
+    batch.members = members
+    return batch
+
+
+def check_batch_arguments(handler: Handler, args: tuple[object, ...]) -> None:
+    if len(args) != 1:
+        raise TypeError(f"{handler.name} is a batch handler; send it one item, not {len(args)}")

@@ -1,0 +1,75 @@
+"""Publish and subscribe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Concatenate, TypeVar
+
+from reactor._core import calls
+from reactor._core.cell import Cell
+from reactor._core.life import life_of
+from reactor._core.ref import Ref
+from reactor._core.refcore import address_in
+from reactor._core.scheduler import ActorThread
+from reactor._errors import MailboxFull
+
+A = TypeVar("A")
+
+# Only the system's thread changes it; publishers on any thread take a copy of one topic's entry.
+Subscriptions = dict[Hashable, dict[Ref[Any], Any]]
+
+
+class Topic:
+    """A name that actors subscribe to. Any thread may use it; an unused one takes no memory."""
+
+    __module__ = "reactor"
+
+    def __init__(self, thread: ActorThread, subscriptions: Subscriptions, name: Hashable) -> None:
+        hash(name)
+        self._thread = thread
+        self._subscriptions = subscriptions
+        self._name = name
+
+    @property
+    def subscribers(self) -> int:
+        return len(self._subscriptions.get(self._name, ()))
+
+    def subscribe(self, ref: Ref[A], method: Callable[Concatenate[A, ...], object]) -> None:
+        """Have `method` told of each publication, in place of any method given before."""
+        cell, key = address_in(self._thread, ref)
+        cell.kind.resolve(method)
+        calls.wait_for_call(self._thread, partial(self._add, cell, key, ref, method))
+
+    def unsubscribe(self, ref: Ref[Any]) -> None:
+        cell, key = address_in(self._thread, ref)
+        calls.wait_for_call(self._thread, partial(self._leave, cell, key, ref))
+
+    def publish(self, *args: Any) -> int:
+        """Tell every subscriber, without waiting. Returns how many had room.
+
+        The publication is a dead letter for one whose mailbox is full.
+        """
+        told = 0
+        for ref, method in self._subscriptions.get(self._name, {}).copy().items():
+            try:
+                ref.tell(method, *args)
+                told += 1
+            except MailboxFull:
+                self._thread.dead_letters.record(ref, method.__name__, args, "the mailbox is full")
+        return told
+
+    def _add(self, cell: Cell, key: object, ref: Ref[Any], method: object) -> None:
+        self._subscriptions.setdefault(self._name, {})[ref] = method
+        life_of(cell.route(key)).observe((Topic, self._name), partial(self._remove, ref))
+
+    def _leave(self, cell: Cell, key: object, ref: Ref[Any]) -> None:
+        self._remove(ref)
+        target = cell.find(key)
+        if target is not None:
+            life_of(target).forget((Topic, self._name))
+
+    def _remove(self, ref: Ref[Any]) -> None:
+        subscribers = self._subscriptions.get(self._name, {})
+        if subscribers.pop(ref, None) is not None and not subscribers:
+            del self._subscriptions[self._name]

@@ -1,0 +1,87 @@
+"""The thread of a blocking actor. All its code runs there, from `__init__` to `on_stop`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from reactor._core import forking
+from reactor._core.log import logger
+from reactor._core.waiting import on_this_thread
+
+if TYPE_CHECKING:
+    from reactor._core.runner import Runner
+
+
+class Job:
+    """Takes the place of a handler's Task."""
+
+    def __init__(self, message: object, call: tuple[Any, ...]) -> None:
+        self.message = message
+        self.call = call
+        self.value: object = None
+        self.error: BaseException | None = None
+
+    def cancel(self) -> bool:
+        return True  # a thread cannot be made to, but it may yet finish by itself
+
+    def result(self) -> object:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Worker:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._unfinished = 0
+        # A daemon, so that a handler that was left behind cannot keep the process alive.
+        self._thread = threading.Thread(target=self._serve, name=f"reactor {runner}", daemon=True)
+        self._thread.start()
+
+    def submit(
+        self,
+        message: object,
+        context: Context,
+        function: Callable[..., Any],
+        instance: object,
+        args: tuple[Any, ...],
+    ) -> Job:
+        job = Job(message, (context, function, instance, *args))
+        self._count(1)
+        self._jobs.put(job)
+        return job
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        if not self._unfinished:
+            self._thread.join()
+
+    def _count(self, change: int) -> None:
+        self._unfinished += change
+        self._runner.thread.offloaded += change
+
+    def _finish(self, job: Job) -> None:
+        self._count(-1)
+        self._runner.on_task_done(job)
+
+    def _serve(self) -> None:
+        on_this_thread.thread = self._runner.thread
+        while (job := self._jobs.get()) is not None:
+            on_this_thread.message = job.message
+            try:
+                job.value = Context.run(*job.call)
+            except BaseException as error:
+                job.error = error
+            if self._runner.thread.forked:
+                forking.leave_child(job.error)
+            on_this_thread.message, job.call = None, ()
+            if not self._runner.thread.inbox.post(self._finish, job) and job.error is not None:
+                logger.error(
+                    "%s failed after its system had ended", self._runner, exc_info=job.error
+                )
+            del job

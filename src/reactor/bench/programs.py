@@ -1,0 +1,175 @@
+"""Whole actor programs, after the Savina suite. Like `actors`, each takes any `spawn`."""
+
+import asyncio
+import time
+from typing import Any
+
+from reactor import Actor
+from reactor.bench._model import Sample, expect
+from reactor.bench.actors import BATCH, Counter, Spawn, rate
+
+WIDTH = 100
+PHILOSOPHERS = 20
+MEALS = 100
+TREE_LEAVES = 1_000_000
+
+
+class Join(Actor):
+    """Sums `count` numbers."""
+
+    def start(self, count: int, done: asyncio.Future[int]) -> None:
+        self.left, self.total, self.done = count, 0, done
+
+    def add(self, k: int) -> None:
+        self.total += k
+        self.left -= 1
+        if not self.left:
+            self.done.set_result(self.total)
+
+
+class Producer(Actor):
+    def produce(self, sink: Any, count: int) -> None:
+        for _ in range(count):
+            sink.tell(Join.add, 1)
+
+    def scatter(self, targets: list[Any], rounds: int) -> None:
+        for _ in range(rounds):
+            for target in targets:
+                target.tell(Counter.add, 1)
+
+    def square(self, number: int, join: Any) -> None:
+        join.tell(Join.add, number * number)
+
+
+def _joining(join: Any, count: int) -> asyncio.Future[int]:
+    done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+    join.tell(Join.start, count, done)
+    return done
+
+
+async def fan_in(spawn: Spawn, seconds: float) -> Sample:
+    """100 actors tell one"""
+    join, producers = spawn(Join), [spawn(Producer) for _ in range(WIDTH)]
+
+    async def batch() -> None:
+        done = _joining(join, WIDTH * 30)
+        for producer in producers:
+            producer.tell(Producer.produce, join, 30)
+        expect(await done, WIDTH * 30)
+
+    return Sample(await rate(batch, WIDTH * 30, seconds))
+
+
+async def fan_out(spawn: Spawn, seconds: float) -> Sample:
+    """one actor tells 100"""
+    source, counters = spawn(Producer), [spawn(Counter) for _ in range(WIDTH)]
+    total = 0
+
+    async def batch() -> None:
+        nonlocal total
+        await source.ask(Producer.scatter, counters, 30)
+        total += 30
+        expect(await counters[-1].ask(Counter.add, 0), total)
+
+    result = await rate(batch, WIDTH * 30, seconds)
+    expect({await counter.ask(Counter.add, 0) for counter in counters}, {total})
+    return Sample(result)
+
+
+async def fork_join(spawn: Spawn, seconds: float) -> Sample:
+    """1,000 actors each do a piece, and one joins the results"""
+    join, workers = spawn(Join), [spawn(Producer) for _ in range(BATCH)]
+    squares = sum(number * number for number in range(BATCH))
+
+    async def batch() -> None:
+        done = _joining(join, BATCH)
+        for number, worker in enumerate(workers):
+            worker.tell(Producer.square, number, join)
+        expect(await done, squares)
+
+    return Sample(await rate(batch, BATCH, seconds))
+
+
+class Table(Actor):
+    def __init__(self) -> None:
+        self.taken = [False] * PHILOSOPHERS
+
+    def hungry(self, seat: int, philosopher: Any) -> None:
+        if self.taken[seat] or self.taken[seat - 1]:
+            philosopher.tell(Philosopher.refused)
+        else:
+            self.taken[seat] = self.taken[seat - 1] = True
+            philosopher.tell(Philosopher.eat)
+
+    def sated(self, seat: int) -> None:
+        expect(self.taken[seat] and self.taken[seat - 1], True)
+        self.taken[seat] = self.taken[seat - 1] = False
+
+
+class Philosopher(Actor):
+    def __init__(self, seat: int, table: Any, join: Any) -> None:
+        self.seat, self.table, self.join = seat, table, join
+
+    def dine(self, me: Any) -> None:
+        self.me, self.meals = me, 0
+        self.refused()
+
+    def refused(self) -> None:
+        self.table.tell(Table.hungry, self.seat, self.me)
+
+    def eat(self) -> None:
+        self.meals += 1
+        self.table.tell(Table.sated, self.seat)
+        if self.meals < MEALS:
+            self.refused()
+        else:
+            self.join.tell(Join.add, self.meals)
+
+
+async def philosophers(spawn: Spawn, seconds: float) -> Sample:
+    """meals of 20 dining philosophers"""
+    table, join = spawn(Table), spawn(Join)
+    diners = [spawn(Philosopher, seat, table, join) for seat in range(PHILOSOPHERS)]
+
+    async def batch() -> None:
+        done = _joining(join, PHILOSOPHERS)
+        for diner in diners:
+            diner.tell(Philosopher.dine, diner)
+        expect(await done, PHILOSOPHERS * MEALS)
+
+    return Sample(await rate(batch, PHILOSOPHERS * MEALS, seconds))
+
+
+class Node(Actor):
+    def __init__(self, spawn: Spawn | None, parent: Any) -> None:
+        self.outside_spawn, self.parent = spawn, parent
+
+    def grow(self, me: Any, first: int, leaves: int) -> None:
+        if leaves == 1:
+            self.parent.tell(Node.add, first)
+            return
+        self.left, self.total = 10, 0
+        spawn: Spawn = self.outside_spawn or self.spawn
+        for start in range(first, first + leaves, leaves // 10):
+            child = spawn(Node, self.outside_spawn, me)
+            child.tell(Node.grow, child, start, leaves // 10)
+
+    def add(self, k: int) -> None:
+        self.total += k
+        self.left -= 1
+        if not self.left:
+            if isinstance(self.parent, asyncio.Future):
+                self.parent.set_result(self.total)
+            else:
+                self.parent.tell(Node.add, self.total)
+
+
+async def tree(spawn: Spawn, seconds: float) -> Sample:
+    """grow a tree of a million actors and sum its leaves (100,000 in samples under a second)"""
+    leaves = TREE_LEAVES if seconds >= 1 else TREE_LEAVES // 10
+    done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+    start = time.perf_counter()
+    root = spawn(Node, spawn if isinstance(spawn, type) else None, done)  # Reactor's has children
+    root.tell(Node.grow, root, 0, leaves)
+    expect(await done, leaves * (leaves - 1) // 2)
+    return Sample(leaves / (time.perf_counter() - start))

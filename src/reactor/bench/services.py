@@ -1,0 +1,184 @@
+"""Workloads on what a system offers beyond `spawn`: timers, entities and keyed tasks."""
+
+import asyncio
+import itertools
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from reactor import Actor, System
+from reactor.bench._model import Sample, Settings, expect
+from reactor.bench._queue_actor import QueueActor
+from reactor.bench.actors import BATCH, Counter, Spawn, rate
+
+RECORDS = 100_000
+SKEW = 0.99
+TASK_KEYS = 100
+
+
+def _system_of(spawn: Spawn) -> System | None:
+    system: System | None = getattr(spawn, "__self__", None)
+    return system
+
+
+def _entities(spawn: Spawn, cls: type[Actor]) -> Any:
+    system = _system_of(spawn)
+    return defaultdict(lambda: QueueActor(cls)) if system is None else system.entities(cls)
+
+
+class Alarms(Actor):
+    def __init__(self, on_reactor: bool) -> None:
+        self.on_reactor = on_reactor
+
+    def _setter(self, me: Any) -> Callable[[float], Any]:
+        after, call_later, tell = self.after, asyncio.get_running_loop().call_later, me.tell
+        if self.on_reactor:
+            return lambda delay: after(delay, Alarms.ring)
+        return lambda delay: call_later(delay, tell, Alarms.ring)
+
+    def set_and_cancel(self, me: Any, delays: list[float]) -> int:
+        timers = list(map(self._setter(me), delays))
+        for timer in timers:
+            timer.cancel()
+        return len(timers)
+
+    def set_and_wait(self, me: Any, delays: list[float], done: asyncio.Future[None]) -> None:
+        self.left, self.done = len(delays), done
+        self.timers = list(map(self._setter(me), delays))
+
+    def ring(self) -> None:
+        self.left -= 1
+        if not self.left:
+            self.done.set_result(None)
+
+
+async def timers_cancelled(spawn: Spawn, seconds: float) -> Sample:
+    """set a million timers and cancel them (100,000 in samples under a second)"""
+    rng, count = random.Random(1), 1_000_000 if seconds >= 1 else 100_000
+    delays = [rng.uniform(60, 120) for _ in range(count)]
+    alarms = spawn(Alarms, _system_of(spawn) is not None)
+    start = time.perf_counter()
+    expect(await alarms.ask(Alarms.set_and_cancel, alarms, delays), count)
+    await asyncio.sleep(0)  # where asyncio clears its heap
+    return Sample(count / (time.perf_counter() - start))
+
+
+async def timers_fired(spawn: Spawn, seconds: float) -> Sample:
+    """set 10,000 timers of up to 5 ms and handle them"""
+    rng = random.Random(1)
+    delays = [rng.uniform(0.001, 0.005) for _ in range(10_000)]
+    alarms = spawn(Alarms, _system_of(spawn) is not None)
+
+    async def batch() -> None:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        alarms.tell(Alarms.set_and_wait, alarms, delays, done)
+        await done
+
+    return Sample(await rate(batch, len(delays), seconds))
+
+
+async def entities(spawn: Spawn, seconds: float) -> Sample:
+    """ask each of 100,000 new entities"""
+    counters = _entities(spawn, Counter)
+    start = time.perf_counter()
+    answers = [await counters[key].ask(Counter.add, key) for key in range(RECORDS)]
+    elapsed = time.perf_counter() - start
+    expect(answers, list(range(RECORDS)))
+    return Sample(RECORDS / elapsed)
+
+
+class Record(Actor):
+    def __init__(self) -> None:
+        self.version = 0
+
+    def read(self) -> int:
+        return self.version
+
+    def update(self) -> None:
+        self.version += 1
+
+    def stamp(self, sent: float, latencies: list[float]) -> None:
+        latencies.append(time.perf_counter() - sent)
+
+
+async def ycsb(spawn: Spawn, seconds: float) -> Sample:
+    """half reads (ask), half updates (tell) on 100,000 entities, Zipf keys; latency at half load"""
+    rng, records = random.Random(1), _entities(spawn, Record)
+    keys = [f"user{number}" for number in range(RECORDS)]
+    for key in keys:
+        await records[key].ask(Record.read)
+    rng.shuffle(keys)
+    weights = list(itertools.accumulate(rank**-SKEW for rank in range(1, RECORDS + 1)))
+    versions: dict[str, int] = defaultdict(int)
+    trace = []
+    for key in rng.choices(keys, cum_weights=weights, k=200 * BATCH):
+        is_read = rng.random() < 0.5
+        trace.append((key, is_read))
+        versions[key] += not is_read
+    passes = 0
+
+    async def batch() -> None:
+        nonlocal passes
+        for key, is_read in trace:
+            if is_read:
+                await records[key].ask(Record.read)
+            else:
+                records[key].tell(Record.update)
+        passes += 1
+
+    throughput = await rate(batch, len(trace), seconds)
+    for key in keys[:BATCH]:
+        expect(await records[key].ask(Record.read), versions[key] * passes)
+    latencies = await _paced(records, trace[: 50 * BATCH], 2 / throughput)
+    return Sample.with_latencies(throughput, latencies)
+
+
+async def _paced(records: Any, trace: list[tuple[str, bool]], interval: float) -> list[float]:
+    """The same mix at a fixed pace: the time from each send to the start of its handler."""
+    latencies: list[float] = []
+    clock = time.perf_counter
+    due = clock()
+    for key, is_read in trace:
+        due += interval
+        while (now := clock()) < due:
+            await asyncio.sleep(0)
+        if is_read:
+            await records[key].ask(Record.stamp, now, latencies)
+        else:
+            records[key].tell(Record.stamp, now, latencies)
+    while len(latencies) < len(trace):
+        await asyncio.sleep(0)
+    return latencies
+
+
+def keyed_tasks(contender: str, settings: Settings) -> Sample:
+    """short functions on threads, one at a time for each of 100 keys, with a future for each"""
+    totals = [0] * TASK_KEYS
+    locks = [threading.Lock() for _ in range(TASK_KEYS)]
+
+    def add(key: int) -> None:
+        totals[key] += 1
+
+    def add_locked(key: int) -> None:
+        with locks[key]:
+            totals[key] += 1
+
+    def timed(submit: Callable[[int], Future[None]]) -> Sample:
+        start, count = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < settings.seconds or not count:
+            for future in [submit(number % TASK_KEYS) for number in range(10 * BATCH)]:
+                future.result()
+            count += 10 * BATCH
+        expect(totals, [count // TASK_KEYS] * TASK_KEYS)
+        return Sample(count / elapsed)
+
+    if contender == "reactor":
+        with System(transport=settings.transport) as system:
+            call = system.tasks.call
+            return timed(lambda key: call(add, key, key=key))
+    with ThreadPoolExecutor() as pool:
+        return timed(lambda key: pool.submit(add_locked, key))

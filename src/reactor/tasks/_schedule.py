@@ -1,0 +1,79 @@
+"""Work that is set for later."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import time
+from collections.abc import Callable
+from typing import Any
+
+from reactor.tasks._jobs import Job, logger
+
+
+class Schedule:
+    """Its timer belongs to the system's loop; the work runs wherever it was sent."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        live: set[Schedule],
+        submit: Callable[[], Job[Any]],
+        name: str,
+        delay: float,
+        period: float | None,
+    ) -> None:
+        self._loop = loop
+        self._clock = loop.time if isinstance(loop, asyncio.BaseEventLoop) else time.monotonic
+        self._live = live
+        self._submit = submit
+        self._name = name
+        self._due = self._clock() + delay
+        self._period = period
+        self._timer: asyncio.TimerHandle | None = None
+        self._job: Job[Any] | None = None
+        self._cancelled = False
+        live.add(self)
+        loop.call_soon_threadsafe(self._arm, context=contextvars.copy_context())
+
+    def cancel(self) -> None:
+        """From any thread. A function that is running finishes; a coroutine is cancelled."""
+        self._cancelled = True
+        if (job := self._job) is not None:
+            job.cancel()
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._disarm)
+
+    def _end(self) -> None:
+        """At shutdown, on the loop. Unlike `cancel`, it lets a run that has begun finish."""
+        self._cancelled = True
+        self._disarm()
+
+    def _arm(self) -> None:
+        if not self._cancelled:
+            self._timer = self._loop.call_later(max(self._due - self._clock(), 0.001), self._fire)
+
+    def _disarm(self) -> None:
+        self._live.discard(self)
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _fire(self) -> None:
+        late = self._clock() - self._due
+        if late < -1e-6 or self._cancelled:  # uvloop's timers can be early
+            self._arm()
+            return
+        if self._period is None:
+            self._disarm()
+        else:
+            self._due += (max(late, 0) // self._period + 1) * self._period
+            self._arm()
+        if self._job is None or self._job.done():  # a beat that finds it running is skipped
+            self._job = self._submit()
+            self._job.add_done_callback(self._report)
+
+    def _report(self, job: Any) -> None:
+        if not job.cancelled() and job.exception() is not None:
+            logger.error("the scheduled task %s failed", self._name, exc_info=job.exception())

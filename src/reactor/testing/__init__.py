@@ -1,0 +1,6 @@
+"""Tools for testing actors. `reactor.testing.plugin` gives them to pytest as fixtures."""
+
+from reactor.testing._loop import Clock, IdleAwareLoop, run_until_idle
+from reactor.testing._probe import Call, Probe
+
+__all__ = ["Call", "Clock", "IdleAwareLoop", "Probe", "run_until_idle"]

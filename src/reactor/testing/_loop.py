@@ -1,0 +1,139 @@
+"""The stock event loop, made to say when it is idle and, if asked, to keep virtual time."""
+
+from __future__ import annotations
+
+import asyncio
+import selectors
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from reactor import System
+from reactor.tasks import Job
+
+THREAD_POLL = 0.005
+
+
+class _Selector(selectors.DefaultSelector):
+    """The loop passes a timeout of 0 exactly when it has something to run."""
+
+    would_block: Callable[[float | None], float | None]
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        events = super().select(0)
+        if events or timeout == 0:
+            return events
+        return super().select(self.would_block(timeout))
+
+
+class IdleAwareLoop(asyncio.SelectorEventLoop):
+    """Idle means no callback, actor or socket is ready, and no work is out on a thread.
+
+    With `virtual`, time stands still until the loop is idle, and then jumps to the next timer.
+    """
+
+    def __init__(self, virtual: bool = False) -> None:
+        self.virtual = virtual
+        self.systems: set[System] = set()  # whose threads count as work
+        self._now = 0.0
+        self._origin = time.monotonic()
+        self._idle_waiters: list[asyncio.Future[None]] = []
+        self._in_executor: set[asyncio.Future[Any]] = set()
+        selector = _Selector()
+        selector.would_block = self._would_block
+        super().__init__(selector)
+
+    def time(self) -> float:
+        return self._now if self.virtual else time.monotonic() - self._origin
+
+    def resume_real_time(self) -> None:
+        """Carry on from the present virtual time at the real pace."""
+        self._origin = time.monotonic() - self.time()
+        self.virtual = False
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = super().run_in_executor(executor, func, *args)
+        self._in_executor.add(future)
+        future.add_done_callback(self._in_executor.discard)
+        return future
+
+    def idle(self) -> asyncio.Future[None]:
+        future: asyncio.Future[None] = self.create_future()
+        self._idle_waiters.append(future)
+        return future
+
+    def _would_block(self, timeout: float | None) -> float | None:
+        """How long to block for in fact."""
+        if self._in_executor or any(system.busy_threads for system in self.systems):
+            return THREAD_POLL if self.virtual or timeout is None else min(timeout, THREAD_POLL)
+        if self._ready:  # type: ignore[attr-defined]
+            return 0  # a thread has handed in its result since the loop looked
+        if self._idle_waiters:
+            waiters, self._idle_waiters = self._idle_waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+            return 0
+        if self.virtual and timeout is not None:
+            self._now += timeout
+            return 0
+        return timeout
+
+    async def shutdown_default_executor(self, *args: Any, **options: Any) -> None:
+        self.resume_real_time()  # it waits for a thread, with a timeout that must not be jumped to
+        await super().shutdown_default_executor(*args, **options)
+
+
+def run_until_idle(system: System, timeout: float = 10) -> Job[None]:
+    """Over once nothing is left to do but wait. Await it, or call `result()` in a plain test.
+
+    Virtual time does not move. After `timeout` real seconds it raises `TimeoutError`.
+    """
+    loop = system.loop
+    if not isinstance(loop, IdleAwareLoop):
+        raise TypeError("run_until_idle needs a system on a reactor.testing.IdleAwareLoop")
+    job: Job[None] = Job()
+    job.set_running_or_notify_cancel()
+
+    def finish(in_time: bool) -> None:
+        if job.done():
+            return
+        alarm.cancel()
+        alarm.join()
+        if in_time:
+            job.set_result(None)
+        else:
+            job.set_exception(TimeoutError(f"the system is still busy after {timeout:g} s"))
+
+    def begin() -> None:
+        alarm.start()
+        loop.systems.add(system)
+        loop.idle().add_done_callback(lambda _: finish(True))
+
+    alarm = threading.Timer(timeout, loop.call_soon_threadsafe, (finish, False))
+    alarm.daemon = True
+    loop.call_soon_threadsafe(begin)
+    return job
+
+
+class Clock:
+    """The virtual time of a system: its timers, timeouts and `asyncio.sleep` all follow it."""
+
+    def __init__(self, system: System) -> None:
+        loop = system.loop
+        if not (isinstance(loop, IdleAwareLoop) and loop.virtual):
+            raise TypeError(
+                "a Clock needs a system on a reactor.testing.IdleAwareLoop(virtual=True)"
+            )
+        loop.systems.add(system)
+        self._loop = loop
+
+    def now(self) -> float:
+        """Seconds since the loop was made."""
+        return self._loop.time()
+
+    async def advance(self, seconds: float) -> None:
+        """Let that time pass, running all that falls due in it, in order and to the end."""
+        await asyncio.sleep(seconds)
+        await self._loop.idle()

@@ -1,0 +1,98 @@
+"""A stand-in for an actor, which records what it is sent."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple, Unpack
+
+from reactor import Actor, Ref, Reply, System, handler
+from reactor.net import ChannelsActor
+
+A = TypeVar("A", bound=Actor)
+Ts = TypeVarTuple("Ts")
+
+HOOKS = [name for name in dir(ChannelsActor) if name.startswith("on_")]
+
+
+class Call(NamedTuple):
+    method: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return f"{self.method.__name__}({', '.join(map(repr, self.args))})"
+
+
+class _Recording(Actor):
+    """What a stand-in has besides the methods of its class."""
+
+    def __init__(self, answers: dict[str, Callable[..., object]]) -> None:
+        self.probe_answers = answers
+        self.probe_calls: asyncio.Queue[Call] = asyncio.Queue()
+
+    @handler(reentrant=True)
+    async def probe_receive(self, timeout: float, expected: Call | None) -> Call:
+        try:
+            async with asyncio.timeout(timeout):
+                call = await self.probe_calls.get()
+        except TimeoutError:
+            wanted = "a message" if expected is None else expected
+            raise AssertionError(f"expected {wanted}, got nothing in {timeout:g} s") from None
+        if expected is not None and call != expected:
+            raise AssertionError(f"expected {expected}, got {call}")
+        return call
+
+    @handler(reentrant=True)
+    async def probe_silence(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        if not self.probe_calls.empty():
+            raise AssertionError(f"expected nothing, got {self.probe_calls.get_nowait()}")
+
+
+class Probe(Generic[A]):
+    """Its `ref` takes the messages of `cls`, and none of that class's code runs.
+
+    Await each check, or call `result()` on it in a plain test. A failed one is an `AssertionError`.
+    """
+
+    def __init__(self, system: System, cls: type[A]) -> None:
+        self._cls = cls
+        self._answers: dict[str, Callable[..., object]] = {}
+        members: dict[str, Any] = {
+            name: _recorder(method)
+            for name, method in inspect.getmembers(cls, inspect.isfunction)
+            if not name.startswith("_") and method is not getattr(ChannelsActor, name, None)
+        }
+        members |= {name: getattr(ChannelsActor, name) for name in HOOKS}
+        stand_in: Any = type(cls)(f"Probe[{cls.__name__}]", (_Recording, cls), members)  # type: ignore[misc]
+        self._recording: Ref[Any] = system.spawn(stand_in, self._answers)
+        self.ref: Ref[A] = self._recording
+
+    def answer(self, method: Callable[..., object], function: Callable[..., object]) -> None:
+        """Answer with `function(*args)` from now on, in place of None."""
+        self._answers[method.__name__] = function
+
+    def receive(self, *, timeout: float = 3) -> Reply[Call]:
+        """The next call."""
+        return self._recording.ask(_Recording.probe_receive, timeout, None)
+
+    def expect(
+        self, method: Callable[[A, Unpack[Ts]], object], /, *args: Unpack[Ts], timeout: float = 3
+    ) -> Reply[Call]:
+        """Check that this is the next call."""
+        expected = Call(getattr(self._cls, method.__name__), args)
+        return self._recording.ask(_Recording.probe_receive, timeout, expected)
+
+    def expect_nothing(self, seconds: float = 0.05) -> Reply[None]:
+        """Check that no call is waiting, and that none comes in that time."""
+        return self._recording.ask(_Recording.probe_silence, seconds)
+
+
+def _recorder(method: Callable[..., Any]) -> Callable[..., object]:
+    def record(self: _Recording, *args: object) -> object:
+        self.probe_calls.put_nowait(Call(method, args))
+        answer = self.probe_answers.get(method.__name__)
+        return None if answer is None else answer(*args)
+
+    return record

@@ -1,0 +1,113 @@
+"""The pytest plugin: the fixtures `system`, `clock` and `crashes`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from typing import Any
+
+import pytest
+
+from reactor import Crash, System
+from reactor.testing import Clock, IdleAwareLoop, run_until_idle
+
+Run = Callable[[Coroutine[Any, Any, Any]], Any]
+
+SETTLE = 1.0  # real seconds that a finished test's messages get before the shutdown
+RUN = pytest.StashKey[Run]()
+SYSTEM = pytest.StashKey[System]()
+CRASHES = pytest.StashKey[list[Crash]]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "reactor(**options): the options of this test's System")
+
+
+@pytest.fixture
+def crashes() -> list[Crash]:
+    """Every crash so far. Any that the test leaves in the list fails it."""
+    return []
+
+
+@pytest.fixture
+def system(request: pytest.FixtureRequest, crashes: list[Crash]) -> Iterator[System]:
+    """A running System: on the loop of an async test, or else on a thread of its own."""
+    item = request.node
+    marker = item.get_closest_marker("reactor")
+    system = System(**(marker.kwargs if marker else {}), on_crash=crashes.append)
+    ours = _is_ours_to_run(item)
+    virtual = ours and "clock" in request.fixturenames
+    with asyncio.Runner(loop_factory=lambda: IdleAwareLoop(virtual)) as runner:
+        loop: Any = runner.get_loop()
+        with contextlib.nullcontext(runner.run) if ours else _on_a_thread(loop) as run:
+            run(system.__aenter__())
+            loop.systems.add(system)
+            item.stash[SYSTEM], item.stash[CRASHES] = system, crashes
+            if ours:
+                item.stash[RUN] = run
+            try:
+                yield system
+            finally:
+                if system.busy_threads:  # a stuck one would keep a virtual grace from passing
+                    loop.resume_real_time()
+                run(system.__aexit__())
+    _fail_on(crashes)
+
+
+@pytest.fixture
+def clock(request: pytest.FixtureRequest, system: System) -> Clock:
+    """Puts the test on virtual time."""
+    if RUN not in request.node.stash:
+        pytest.fail("clock needs an async test that no other plugin runs", pytrace=False)
+    return Clock(system)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+    system = pyfuncitem.stash.get(SYSTEM, None)
+    if system is None:
+        return (yield)
+    test, run = pyfuncitem.obj, pyfuncitem.stash.get(RUN, None)
+    if run is not None:
+        pyfuncitem.obj = lambda **fixtures: run(test(**fixtures))
+    try:
+        result = yield
+    finally:
+        pyfuncitem.obj = test
+
+    with contextlib.suppress(TimeoutError):  # an actor may be busy for ever, and rightly
+        settled = run_until_idle(system, SETTLE)
+        settled.result() if run is None else run(_awaited(settled))
+    _fail_on(pyfuncitem.stash[CRASHES])
+    return result
+
+
+def _is_ours_to_run(item: pytest.Function) -> bool:
+    claimed = item.get_closest_marker("asyncio") or "anyio_backend" in item.fixturenames
+    return inspect.iscoroutinefunction(item.obj) and not claimed
+
+
+@contextlib.contextmanager
+def _on_a_thread(loop: asyncio.AbstractEventLoop) -> Iterator[Run]:
+    thread = threading.Thread(target=loop.run_forever, name="reactor", daemon=True)
+    thread.start()
+    try:
+        yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+
+
+async def _awaited(job: Any) -> None:
+    await job
+
+
+def _fail_on(crashes: list[Crash]) -> None:
+    if crashes:
+        first, count = crashes[0], len(crashes)
+        crashes.clear()
+        message = f"{first.actor} crashed in {first.method} ({count} unhandled crash(es) in all)"
+        raise AssertionError(message) from first.error
