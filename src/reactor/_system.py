@@ -219,7 +219,7 @@ class System:
             end = 0
             raise
         finally:  # after the actors, which may start tasks until their last moment
-            await self.tasks._dispatcher.close(max(end - runtime.thread.clock(), 0))
+            await self.tasks._close(max(end - runtime.thread.clock(), 0))
             forking.in_child.discard(self.tasks._dispatcher.abandon)
 
     def __enter__(self) -> Self:

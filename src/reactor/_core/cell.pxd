@@ -16,7 +16,7 @@ cdef class Cell(Runner):
     cdef readonly ActorType kind
     cdef readonly Mailbox mailbox
     cdef readonly object host, name
-    cdef readonly set timers
+    cdef readonly dict timers
     cdef public object policy, ref, steps, life
     cdef public tuple args
     cdef public dict children
@@ -32,7 +32,7 @@ cdef class Cell(Runner):
     cpdef Cell route(self, key)
     @cython.final
     @cython.locals(handler=Handler)
-    cdef Handler resolve(self, method, tuple args)
+    cdef Handler resolve(self, method, tuple args, bint is_current)
     @cython.final
     @cython.locals(message=Message, is_current=bint, target=Cell)
     cdef tell(self, key, method, tuple args)
@@ -41,7 +41,8 @@ cdef class Cell(Runner):
     @cython.locals(message=Message, counted_in=Mailbox, target=Cell, reply=ReplyCore)
     cpdef collect(self, tuple posted)
     @cython.final
-    cdef offer(self, key, ReplyCore reply)
+    @cython.locals(reply=ReplyCore, sending=Message, is_current=bint)
+    cdef ReplyCore request(self, key, method, tuple args, double deadline, bint is_ask)
     @cython.final
     cdef accept(self, ReplyCore reply)
     @cython.locals(notice=Notice)
@@ -58,6 +59,9 @@ cdef class Cell(Runner):
     cdef wake_for_message(self)
     cdef bint can_handle(self) except -1
     cdef handle_next(self)
+    @cython.final
+    @cython.locals(message=Message)
+    cdef Message take_next(self)
     @cython.final
     cdef bint is_free(self) noexcept
     cdef bint has_work(self) except -1

@@ -47,14 +47,16 @@ class Cell(Runner):
         self.name = name  # an entity's is its key
         self.serial = self.thread.spawned
         self.thread.spawned += 1
-        self.mailbox = Mailbox(capacity)
+        self.mailbox = Mailbox.__new__(Mailbox)
+        self.mailbox.prepare(capacity)
+        primitives.hide_from_collector(self.mailbox)  # it is empty once the actor has ended
         self.queue: RunQueue = self.thread.state_actors
         self.args = args
         self.policy: Restart | None = None
         self.ref: Any = None
         self.last_handler: Handler | None = None
         self.children: dict[object, Cell] | None = None  # by name, or else by themselves
-        self.timers: set[Timer] | None = None
+        self.timers: dict[Timer, None] | None = None
         self.steps: Iterator[None] | None = None
         self.life: Life | None = None
         self.instance = self.worker = self.current = self.overlapping = self.stash = None
@@ -72,7 +74,7 @@ class Cell(Runner):
 
     def construct(self) -> Any:
         cls: Any = self.kind.cls
-        instance = cls.__new__(cls)
+        instance = primitives.new_instance(cls, ())
         primitives.set_attribute(instance, "_reactor_cell", self)
         primitives.call_method(cls.__init__, instance, self.args)
         return instance
@@ -87,20 +89,20 @@ class Cell(Runner):
         """The cell that takes the message, made if need be."""
         return self
 
-    def resolve(self, method: object, args: tuple[Any, ...]) -> Handler:
-        handler = self.last_handler if self.thread.is_current() else None
+    def resolve(self, method: object, args: tuple[Any, ...], is_current: bool) -> Handler:
+        handler = self.last_handler if is_current else None
         if handler is None or handler.function is not method:
             handler = self.kind.resolve(method)
-            if self.thread.is_current():
+            if is_current:
                 self.last_handler = handler
         if handler.batch_limit:
             special.check_batch_arguments(handler, args)
         return handler
 
     def tell(self, key: object, method: object, args: tuple[Any, ...]) -> None:
-        handler = self.resolve(method, args)
         thread = self.thread
-        is_current = thread.is_current()
+        is_current = thread.ident == primitives.thread_id()
+        handler = self.resolve(method, args, is_current)
         if is_current and thread.spare_count:
             message: Message = thread.spare_message
             thread.spare_message = message.next
@@ -111,12 +113,12 @@ class Cell(Runner):
         if not is_current:
             self.tell_from_afar(key, message)
             return
-        thread.catch_up()
+        if thread.inbox.calls:
+            thread.catch_up()
         target = self if key is None else self.route(key)
         if target.stopping:
             target.refuse(message)
-        elif not target.mailbox.is_full():
-            target.mailbox.push(message)
+        elif target.mailbox.push_if_room(message):
             target.wake_for_message()
         elif not target.shed_for(message):
             raise target.full_error()
@@ -150,14 +152,28 @@ class Cell(Runner):
             target.wake_for_message()
         counted_in.collected += 1
 
-    def offer(self, key: object, reply: ReplyCore) -> None:
-        reply.recipient = self
-        if self.thread.is_current():
-            self.thread.catch_up()
+    def request(
+        self, key: object, method: object, args: tuple[Any, ...], deadline: float, is_ask: bool
+    ) -> ReplyCore:
+        thread = self.thread
+        is_current = thread.ident == primitives.thread_id()
+        reply = ReplyCore.__new__(ReplyCore)
+        reply.prepare(self.resolve(method, args, is_current), args, primitives.copy_context())
+        reply.begin(thread)
+        reply.recipient, reply.deadline, reply.is_ask = self, deadline, is_ask
+        if is_current:
+            sending: Message | None = thread.starting
+            if sending is None and thread.suspended:
+                sending = thread.running_message()
+            if sending is not None:
+                reply.sender = sending.runner
+            if thread.inbox.calls:
+                thread.catch_up()
             (self if key is None else self.route(key)).accept(reply)
         elif not self.thread.inbox.post(self.collect_reply, (key, reply)):
             self.thread.refuse_if_forked()
             self.refuse(reply)
+        return reply
 
     def collect_reply(self, posted: tuple[object, ReplyCore]) -> None:
         self.route(posted[0]).accept(posted[1])
@@ -273,7 +289,11 @@ class Cell(Runner):
         return self.mailbox.size > 0 and self.steps is None and self.reentered < MAX_REENTERED
 
     def handle_next(self) -> None:
-        self.deliver(special.take_next(self.mailbox))
+        self.deliver(self.take_next())
+
+    def take_next(self) -> Message:
+        message = self.mailbox.pop()
+        return special.batch_from(message, self.mailbox) if message.handler.batch_limit else message
 
     def is_free(self) -> bool:
         if self.busy or self.stopping or self.steps is not None or self.mailbox.size:
@@ -310,7 +330,7 @@ class Cell(Runner):
         return True
 
     def run(self) -> None:
-        while self.work_once() and not self.thread.slice_spent():
+        while self.work_once() and self.thread.time < self.thread.deadline:
             pass
         self.settle()
 
@@ -320,8 +340,8 @@ class Cell(Runner):
             return
         thread.depth += 1
         try:
-            while self.work_once() and not reply.done() and not thread.slice_spent():
-                if reply.runner is not None:
+            while self.work_once() and not reply.done():
+                if reply.runner is not None or thread.slice_spent():
                     break
         finally:
             thread.depth -= 1

@@ -231,7 +231,7 @@ def _letting_go(cell: Cell, error: BaseException | None, grace: Grace) -> Iterat
 
 def _end_timers_and_watches(cell: Cell) -> None:
     while cell.timers:
-        cell.timers.pop().cancel()
+        cell.timers.popitem()[0].cancel()
     watching.unwatch_all(cell)
 
 

@@ -30,7 +30,8 @@ cdef class Mailbox(Lane):
     cdef Lane lane_for(self, long priority)
     @cython.locals(lane=Lane)
     cdef Lane next_lane(self)
-    cdef bint is_full(self) noexcept
+    cdef prepare(self, Py_ssize_t capacity)
+    cdef bint push_if_room(self, Message message) except -1
     @cython.locals(load=Py_ssize_t)
     cdef bint is_full_from_afar(self) noexcept
     cdef bint sheds(self) noexcept

@@ -57,7 +57,8 @@ class Mailbox(Lane):
     the difference counts against the bound.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def prepare(self, capacity: int) -> None:
+        """In place of `__init__`, as for a message."""
         self.priority = 0
         self.head = self.tail = self.line = None
         self.others: list[Lane] | None = None  # the other priorities, highest first
@@ -91,8 +92,11 @@ class Mailbox(Lane):
                     return lane if lane.priority > 0 or self.head is None else self
         return self
 
-    def is_full(self) -> bool:
-        return self.size + self.posted - self.collected >= self.capacity
+    def push_if_room(self, message: Message) -> bool:
+        if self.size + self.posted - self.collected >= self.capacity:
+            return False
+        self.push(message)
+        return True
 
     def is_full_from_afar(self) -> bool:
         # Only the owner can shed, so a mailbox that does is allowed as much again on its way.

@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor._core cimport spawning, special
+from reactor._core cimport spawning
 from reactor._core.cell cimport Cell
 from reactor._core.message cimport Message, ReplyCore
 from reactor._core.spawning cimport SpawnOptions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from reactor._core import lifecycle, spawning, special
+from reactor._core import lifecycle, spawning
 from reactor._core.cell import Cell
 from reactor._core.message import Message, ReplyCore
 from reactor._core.spawning import SpawnOptions
@@ -30,7 +30,7 @@ class PoolCell(Cell):
     def handle_next(self) -> None:
         member: Cell = self.resting.popitem(False)[0]
         if member.is_free():  # else it reports again when it is
-            member.deliver(special.take_next(self.mailbox))
+            member.deliver(self.take_next())
             member.settle()
 
     def blockers(self, reply: ReplyCore) -> list[Message]:

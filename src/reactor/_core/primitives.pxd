@@ -4,19 +4,30 @@ cdef extern from *:
     #include <time.h>
 
     #if defined(__aarch64__) && defined(__linux__)
+    static double reactor_tick;
+
+    __attribute__((constructor)) static void reactor_measure_tick(void) {
+        unsigned long frequency;
+        __asm__("mrs %0, cntfrq_el0" : "=r"(frequency));
+        reactor_tick = 1.0 / (double)frequency;
+    }
+
     /* The counter behind CLOCK_MONOTONIC, at half the cost: no barrier and no conversion. */
     static inline double reactor_now(void) {
-        unsigned long ticks, frequency;
+        unsigned long ticks;
         __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
-        __asm__("mrs %0, cntfrq_el0" : "=r"(frequency));
-        return (double)ticks / (double)frequency;
+        return (double)ticks * reactor_tick;
     }
+
+    #define reactor_thread_id() ((unsigned long)__builtin_thread_pointer())
     #else
     static inline double reactor_now(void) {
         struct timespec time;
         clock_gettime(CLOCK_MONOTONIC, &time);
         return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
     }
+
+    #define reactor_thread_id() ((unsigned long)pthread_self())
     #endif
 
     static inline PyObject *reactor_call_method(
@@ -48,11 +59,14 @@ cdef extern from *:
     #define reactor_call_with_options(function, argument, options) \\
         PyObject_VectorcallDict(function, (PyObject *[]){argument}, 1, options)
 
+    #define reactor_new_instance(cls, no_args) \\
+        (((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), no_args, NULL))
+
     #define reactor_copy_bytes(target, offset, source, start, count) \\
         memcpy(PyByteArray_AS_STRING(target) + (offset), PyBytes_AS_STRING(source) + (start), count)
     """
     double now "reactor_now"() noexcept
-    unsigned long thread_id "(unsigned long)pthread_self"() noexcept
+    unsigned long thread_id "reactor_thread_id"() noexcept
     object copy_context "PyContext_CopyCurrent"()
     object copy_of "PyContext_Copy"(object)
     int set_attribute "PyObject_GenericSetAttr"(object, object, object) except -1
@@ -60,6 +74,8 @@ cdef extern from *:
     object call_method "reactor_call_method"(object, object, tuple)
     object call_method_in "reactor_call_method_in"(object, object, object, tuple)
     object call_with_options "reactor_call_with_options"(object, object, dict)
+    object new_instance "reactor_new_instance"(object, tuple)
+    void hide_from_collector "PyObject_GC_UnTrack"(object) noexcept
     void copy_bytes "reactor_copy_bytes"(
         bytearray, Py_ssize_t, bytes, Py_ssize_t, Py_ssize_t
     ) noexcept

@@ -21,6 +21,15 @@ def is_coroutine(value: object) -> bool:
     return type(value) is types.CoroutineType
 
 
+def new_instance(cls: Any, args: tuple[Any, ...]) -> Any:
+    """The C form does not check that `cls` is a class."""
+    return cls.__new__(cls, *args)
+
+
+def hide_from_collector(value: object) -> None:
+    """The C form spares the garbage collector an object whose cycles are all broken by hand."""
+
+
 def call_method(function: Callable[..., Any], instance: object, args: tuple[Any, ...]) -> Any:
     return function(instance, *args)
 

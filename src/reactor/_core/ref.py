@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
 
 from reactor._core.refcore import RefCore
 from reactor._core.reply import Reply
@@ -19,7 +19,7 @@ class Ref(RefCore, Generic[A_co]):
     __slots__ = ()
     __module__ = "reactor"
 
-    def __new__(cls, *args: object) -> NoReturn:
+    def __init__(self, *args: object) -> None:
         raise TypeError("a Ref comes from spawn, pool, entities or lookup")
 
     if TYPE_CHECKING:

@@ -1,8 +1,4 @@
-cimport cython
-
-from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
-from reactor._core.message cimport Message, ReplyCore
 
 
 cdef class RefCore:
@@ -11,5 +7,4 @@ cdef class RefCore:
 
 
 cdef tuple address_of(RefCore ref)
-@cython.locals(reply=ReplyCore, seconds=double, sending=Message)
-cdef ReplyCore request(RefCore ref, method, tuple args, timeout, bint is_ask)
+cdef double deadline_in(Cell cell, double seconds) except? -2

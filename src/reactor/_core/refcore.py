@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, lifecycle, primitives
+from reactor._core import calls, lifecycle
 from reactor._core.cell import Cell
-from reactor._core.message import Message, ReplyCore
+from reactor._core.message import ReplyCore
 
 
 class RefCore:
@@ -20,11 +20,17 @@ class RefCore:
 
     def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
-        return request(self, method, args, timeout, False)
+        cell = self._cell
+        return cell.request(
+            self._key, method, args, 0 if timeout is None else deadline_in(cell, timeout), False
+        )
 
     def ask(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
-        return request(self, method, args, timeout, True)
+        cell = self._cell
+        return cell.request(
+            self._key, method, args, 0 if timeout is None else deadline_in(cell, timeout), True
+        )
 
     def stop(self, *, grace: float | None = None) -> Any:
         """Refuse new messages, handle those queued, stop the children and run `on_stop`.
@@ -77,24 +83,9 @@ def _stop(cell: Cell, key: object, grace: float, reply: ReplyCore) -> None:
         lifecycle.stop(target, grace, reply)
 
 
-def request(
-    ref: RefCore, method: object, args: tuple[Any, ...], timeout: float | None, is_ask: bool
-) -> ReplyCore:
-    cell = ref._cell
-    thread = cell.thread
-    reply = ReplyCore.__new__(ReplyCore)
-    reply.begin(thread)
-    reply.prepare(cell.resolve(method, args), args, primitives.copy_context())
-    reply.is_ask = is_ask
-    if timeout is not None:
-        seconds = timeout
-        if seconds != seconds:
-            raise ValueError("timeout must be a number of seconds, not NaN")
-        if seconds < 1e9:  # beyond that is never, and more than a loop's timers can hold
-            reply.deadline = (thread.clock() + max(seconds, 0)) or -1.0
-    if thread.is_current():
-        sending: Message | None = thread.starting or thread.running_message()
-        if sending is not None:
-            reply.sender = sending.runner
-    cell.offer(ref._key, reply)
-    return reply
+def deadline_in(cell: Cell, seconds: float) -> float:
+    if seconds != seconds:
+        raise ValueError("timeout must be a number of seconds, not NaN")
+    if seconds >= 1e9:  # that is never, and more than a loop's timers can hold
+        return 0
+    return (cell.thread.clock() + max(seconds, 0)) or -1.0

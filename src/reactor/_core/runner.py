@@ -19,7 +19,7 @@ from reactor._errors import ActorStopped, MailboxFull
 if TYPE_CHECKING:
     from reactor._core.worker import Worker
 
-SPARE_MESSAGES = 1024
+SPARE_MESSAGES = 4096
 SLOW_HANDLER = 0.1
 SUSPENDED = object()
 EAGER_TASKS = sys.version_info >= (3, 12)  # a lazy Task may be cancelled before it can report
@@ -55,7 +55,7 @@ class Runner(Recipient):
     # Starting a handler
 
     def deliver(self, message: Message) -> None:
-        if message.is_unwanted():
+        if type(message) is not Message and message.is_unwanted():
             return
         thread = self.thread
         handler = message.handler
@@ -75,7 +75,7 @@ class Runner(Recipient):
             if value is not SUSPENDED:
                 self.release(message)
                 self.handler_returned(message, value)
-        thread.read_time()
+        thread.time = primitives.now()
         if thread.time - start > SLOW_HANDLER:
             self.report_slow(handler, start)
 

@@ -1,10 +1,11 @@
 cimport cython
 
+from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport ActorType
 from reactor._core.refcore cimport RefCore
 
-cdef object Ref, new_ref
+cdef object Ref
 
 
 @cython.final

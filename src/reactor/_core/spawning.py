@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, lifecycle
+from reactor._core import calls, lifecycle, primitives
 from reactor._core.cell import Cell
 from reactor._core.handlers import ActorType
 from reactor._core.options import check_priority
@@ -16,8 +16,6 @@ from reactor._core.worker import Worker
 
 DEFAULT_MAILBOX = 4096
 MAX_TREE_DEPTH = 200  # paths and forced stops recurse through it
-
-new_ref: Any = RefCore.__new__
 
 
 class SpawnOptions:
@@ -142,7 +140,7 @@ def ref_of(cell: Cell) -> Any:
 
 
 def ref_to(cell: Cell, key: object) -> Any:
-    ref: RefCore = new_ref(Ref)
+    ref: RefCore = primitives.new_instance(Ref, ())
     ref._cell = cell
     ref._key = key
     return ref

@@ -20,6 +20,6 @@ cdef class Batch(Message):
     cdef bint raised(self, error) except -1
 
 
-@cython.locals(first=Message, member=Message, members=list, items=list, batch=Batch, _=long)
-cdef Message take_next(Mailbox mailbox)
+@cython.locals(member=Message, members=list, items=list, batch=Batch, _=long)
+cdef Message batch_from(Message first, Mailbox mailbox)
 cdef check_batch_arguments(Handler handler, tuple args)

@@ -47,11 +47,8 @@ class Batch(Message):
         return taken
 
 
-def take_next(mailbox: Mailbox) -> Message:
-    """The next message, or the run of them that a batch handler takes together."""
-    first = mailbox.pop()
-    if not first.handler.batch_limit:
-        return first
+def batch_from(first: Message, mailbox: Mailbox) -> Message:
+    """The run of messages, beginning with `first`, that a batch handler takes together."""
     members, items = [], []
     if not first.is_unwanted():
         members.append(first)

@@ -82,9 +82,10 @@ class Timers(Runnable):
         timer._queued = False
         timer._cancelled = cell.stopping
         if not timer._cancelled:
+            primitives.hide_from_collector(timer)  # `retire` breaks its cycles
             if cell.timers is None:
-                cell.timers = set()
-            cell.timers.add(timer)
+                cell.timers = {}
+            cell.timers[timer] = None
             self.insert(timer)
             self.arm(timer._tick)
         return timer
@@ -119,11 +120,12 @@ class Timers(Runnable):
 
     def retire(self, timer: Timer) -> None:
         self.remove(timer)
-        timer._args = ()
-        if timer._cell.timers is not None:
-            timer._cell.timers.discard(timer)
-            if not timer._cell.timers:
-                timer._cell.timers = None
+        cell = timer._cell
+        timer._cell = timer._args = timer._context = None  # type: ignore[assignment]
+        if cell is not None and cell.timers is not None:
+            cell.timers.pop(timer, None)
+            if not cell.timers:
+                cell.timers = None
 
     def arm(self, tick: int) -> None:
         if self.queued or (self.alarm is not None and self.alarm_tick <= tick):

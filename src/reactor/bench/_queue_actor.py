@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from types import CoroutineType
-from typing import Any
+from typing import Any, ClassVar
 
 
 class QueueActor:
     """It has no bound, supervision, context or timeouts, and pays for none."""
 
+    tasks: ClassVar[list[asyncio.Task[None]]] = []  # a loop holds them only weakly
+
     def __init__(self, cls: Callable[..., object], *args: object) -> None:
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[tuple[Any, Any, asyncio.Future[Any] | None]] = asyncio.Queue()
-        self._task = self._loop.create_task(self._serve(cls(*args)))
+        self.tasks.append(self._loop.create_task(self._serve(cls(*args))))
 
     def tell(self, method: object, *args: object) -> None:
         self._queue.put_nowait((method, args, None))

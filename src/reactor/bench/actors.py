@@ -178,7 +178,9 @@ async def _spawner(contender: str, settings: Settings) -> AsyncIterator[Spawn]:
         async with System(transport=settings.transport) as system:
             yield system.spawn
     else:
-        yield QueueActor  # the runner cancels their tasks
+        yield QueueActor
+        while QueueActor.tasks:
+            QueueActor.tasks.pop().cancel()
 
 
 def measure(program: Program, contender: str, settings: Settings) -> Sample:

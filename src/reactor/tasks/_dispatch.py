@@ -1,178 +1,174 @@
-"""Getting work to where it runs, one at a time for each key."""
+"""Getting work to where it runs, one at a time for each key.
+
+Compiled, no thread can lose the GIL while it holds `lock`, so threads never queue up on it.
+"""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from reactor.tasks._jobs import Work, logger
+from reactor.tasks._work import Work
 
 CORES = os.cpu_count() or 1
 POOL_SIZES = {"default": 30 * CORES, "critical": max(4, CORES), "scheduled": max(4, 2 * CORES)}
 MAX_UNFINISHED = 1_000_000
-RUN_OF_ONE_KEY = 64  # then its thread goes to the back of the pool's queue
-OVERTIME = 1.0
+
+
+class Pool:
+    """Its threads each take ready work until there is none.
+
+    While work is ready, one thread is always on its way. It calls the next as it takes its own,
+    so work that blocks gets a thread each, and short work is not spread over dozens.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.size = size
+        self.executor = ThreadPoolExecutor(size, f"reactor-{name}")
+        self.ready: deque[Work] = deque()
+        self.serving = 0
+        self.one_coming = False
+
+    def needs_thread(self) -> bool:
+        """If so, it counts as coming."""
+        if self.one_coming or self.serving == self.size or not self.ready:
+            return False
+        self.one_coming = True
+        self.serving += 1
+        return True
 
 
 class Dispatcher:
-    """`_lock` guards the counts and `_lines`. It is never held while work runs."""
+    """`lock` guards everything here and in the pools. It is never held while work runs."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._pools = {
-            name: ThreadPoolExecutor(size, f"reactor-{name}") for name, size in POOL_SIZES.items()
-        }
-        self._lock = threading.RLock()
-        self._lines: dict[Hashable, deque[Work]] = {}  # what waits behind a key's running work
-        self._tasks: set[asyncio.Task[Any]] = set()  # the loop's own
-        self._unfinished = 0
-        self._drained: asyncio.Future[None] | None = None
-        self._closed = False
-        self.on_threads = 0
+    def __init__(self, start_on_loop: Callable[[Work], object]) -> None:
+        self.start_on_loop = start_on_loop  # whoever that is calls `done` afterwards
+        self.pools = {name: Pool(name, size) for name, size in POOL_SIZES.items()}
+        self.lock = threading.RLock()
+        self.lines: dict[Hashable, deque[Work] | None] = {}  # behind each key's work under way
+        self.unfinished = 0
+        self.on_drained: Callable[[], object] | None = None
+        self.closed = False
+
+    def busy_threads(self) -> int:
+        return sum([pool.serving for pool in self.pools.values()])
 
     def submit(self, work: Work) -> None:
         key = work.key
-        with self._lock:
-            if self._closed:
+        with self.lock:
+            if self.closed:
                 raise RuntimeError("the System is not running")
-            if self._unfinished >= MAX_UNFINISHED and work.place != "critical":
+            if self.unfinished >= MAX_UNFINISHED and work.place != "critical":
                 raise queue.Full(f"{MAX_UNFINISHED} tasks are waiting already")
-            line = None if key is None else self._lines.get(key)
-            self._unfinished += 1
-            if line is not None:
+            behind = key is not None and key in self.lines
+            self.unfinished += 1
+            if behind:
+                line = self.lines[key]
+                if line is None:
+                    line = self.lines[key] = deque()
                 line.append(work)
                 return
             if key is not None:
-                self._lines[key] = deque()
-        self._start(work)
+                self.lines[key] = None
+        self.start(work)
 
-    def _start(self, work: Work | None) -> None:
-        """Start work whose turn has come, and the work that then gets its turn on this thread."""
-        while work is not None:
-            if self._closed:
-                self._drop(work)
-            elif work.place == "direct":
-                try:
-                    work.perform()
-                except BaseException:
-                    self._start(self._finish(work))
-                    raise
-            elif work.place == "loop":
-                self._loop.call_soon_threadsafe(self._start_task, work)
-                return
-            else:
-                self._count_thread(1)
-                self._pools[work.place].submit(self._serve, work)
-                return
-            work = self._finish(work)
-
-    def _serve(self, first: Work) -> None:
-        work: Work | None = first
-        for _ in range(RUN_OF_ONE_KEY):
-            if work is None or work.place != first.place or self._closed:
-                break
-            work.perform()
-            work = self._finish(work)
-        self._start(work)
-        self._count_thread(-1)
-
-    def _count_thread(self, change: int) -> None:
-        with self._lock:
-            self.on_threads += change
-            self._wake_if_drained()
-
-    def _finish(self, work: Work) -> Work | None:
-        """The next work of the same key."""
-        with self._lock:
-            self._unfinished -= 1
-            if work.key is not None:
-                line = self._lines[work.key]
-                if line:
-                    return line.popleft()
-                del self._lines[work.key]
-            self._wake_if_drained()
-            return None
-
-    def _wake_if_drained(self) -> None:
-        if self._drained is not None and not self._unfinished and not self.on_threads:
-            drained, self._drained = self._drained, None
-            self._loop.call_soon_threadsafe(drained.set_result, None)
-
-    def _drop(self, work: Work) -> None:
-        logger.warning("the task %s was not run: the system's grace is over", work)
-        work.drop()
-
-    def _start_task(self, work: Work) -> None:
-        job = work.job
-        if self._closed or (job is not None and job.cancelled()):
-            (self._drop if self._closed else Work.drop)(work)
-            self._start(self._finish(work))
+    def start(self, work: Work | None) -> None:
+        """Start work whose turn has come."""
+        while work is not None and work.place == "direct":
+            try:
+                work.perform()
+            except BaseException:
+                self.done(work)
+                raise
+            with self.lock:
+                work = self.successor(work)
+        if work is None:
             return
+        if work.place == "loop":
+            self.start_on_loop(work)
+            return
+        pool = self.pools[work.place]
+        with self.lock:
+            pool.ready.append(work)
+            needed = pool.needs_thread()
+        if needed:
+            pool.executor.submit(self.serve, pool)
 
-        async def perform() -> Any:
-            return await work.function(*work.args)
+    def done(self, work: Work) -> None:
+        with self.lock:
+            following = self.successor(work)
+        self.start(following)
 
-        def on_done(task: asyncio.Task[Any]) -> None:
-            self._tasks.discard(task)
-            if task.cancelled():
-                work.drop()
+    def serve(self, pool: Pool) -> None:
+        work: Work | None = None
+        with self.lock:
+            pool.one_coming = False
+        while True:
+            with self.lock:
+                following = None if work is None else self.successor(work)
+                if following is not None and following.place == pool.name:
+                    pool.ready.append(following)  # at the back: one key must not keep the thread
+                    following = None
+                work = None
+                if following is None:
+                    if not pool.ready:
+                        pool.serving -= 1
+                        self.report_if_drained()
+                        return
+                    work = pool.ready.popleft()
+                needed = pool.needs_thread()
+            if needed:
+                pool.executor.submit(self.serve, pool)
+            if work is None:
+                self.start(following)
             else:
-                error = task.exception()
-                if job is not None and not job.set_running_or_notify_cancel():
-                    work.job = None  # cancelled too late to stop it
-                if error is not None:
-                    work.fail(error)
-                elif work.job is not None:
-                    work.job.set_result(task.result())
-            self._start(self._finish(work))
+                work.perform()
 
-        def on_job_done(job: Any) -> None:
-            if job.cancelled():
-                with contextlib.suppress(RuntimeError):  # the loop has closed
-                    self._loop.call_soon_threadsafe(task.cancel)
+    def successor(self, work: Work) -> Work | None:
+        """Count the work as finished, and give the next of its key."""
+        self.unfinished -= 1
+        if work.key is not None:
+            line = self.lines[work.key]
+            if line:
+                return line.popleft()
+            del self.lines[work.key]
+        self.report_if_drained()
+        return None
 
-        task = self._loop.create_task(perform(), name=str(work), context=work.context)
-        self._tasks.add(task)
-        task.add_done_callback(on_done)
-        if job is not None:
-            job.add_done_callback(on_job_done)  # it stays pending, so that it can be cancelled
+    def report_if_drained(self) -> None:
+        if self.on_drained is not None and not self.unfinished and not self.busy_threads():
+            on_drained, self.on_drained = self.on_drained, None
+            on_drained()
 
-    async def close(self, grace: float) -> None:
-        """Wait for what was submitted. Past `grace`, cancel what can be and drop what waits."""
-        try:
-            await self._drain(grace)
-        finally:
-            with self._lock:
-                self._closed = True
-            for task in self._tasks:
-                logger.warning("the task %s is cancelled: the grace is over", task.get_name())
-                task.cancel()
-            drained = await self._drain(OVERTIME)
-            if not drained:
-                logger.error("%d task(s) outlast the system", self._unfinished)
-            for pool in self._pools.values():
-                pool.shutdown(wait=drained)
+    def when_drained(self, callback: Callable[[], object] | None) -> None:
+        with self.lock:
+            self.on_drained = callback
+            self.report_if_drained()
 
-    async def _drain(self, seconds: float) -> bool:
-        with self._lock:
-            if not self._unfinished and not self.on_threads:
-                return True
-            drained = self._drained = self._loop.create_future()
-        try:
-            await asyncio.wait([drained], timeout=seconds)
-        finally:
-            with self._lock:
-                self._drained = None
-        return drained.done()
+    def close(self) -> list[Work]:
+        """Take no more, and give back the work that has not started."""
+        dropped: list[Work] = []
+        with self.lock:
+            self.closed = True
+            for key, line in self.lines.items():
+                dropped += line or ()
+                self.lines[key] = None
+            for pool in self.pools.values():
+                dropped += pool.ready
+                pool.ready.clear()
+            self.unfinished -= len(dropped)
+        return dropped
+
+    def end_threads(self, wait: bool) -> None:
+        for pool in self.pools.values():
+            pool.executor.shutdown(wait)
 
     def abandon(self) -> None:
         """In a forked child, which has none of the threads."""
-        self._lock = threading.RLock()
-        self._closed = True
+        self.lock = threading.RLock()
+        self.closed = True

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from reactor.tasks._jobs import Job, logger
+from reactor.tasks._job import Job
+from reactor.tasks._work import logger
 
 
 class Schedule:

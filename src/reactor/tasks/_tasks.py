@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
+import contextlib
 import math
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
-from types import FunctionType
-from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack, get_args, overload
+from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack, overload
 
 from reactor.tasks._dispatch import Dispatcher
-from reactor.tasks._jobs import Job, Work
+from reactor.tasks._job import Job
 from reactor.tasks._schedule import Schedule
+from reactor.tasks._work import Work, logger
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 Pool = Literal["default", "critical", "scheduled", "direct"]
-POOLS = get_args(Pool)
+
+OVERTIME = 1.0  # for cancelled coroutines to unwind
 
 
 class Tasks:
@@ -29,14 +30,15 @@ class Tasks:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._dispatcher = Dispatcher(loop)
+        self._dispatcher = Dispatcher(self._start_on_loop)
+        self._running: set[asyncio.Task[Any]] = set()
         self._schedules: set[Schedule] = set()
         self._scheduling = True
 
     @property
     def busy_threads(self) -> int:
-        """How much work is running on the pools or queued for them."""
-        return self._dispatcher.on_threads
+        """How many threads of the pools are at work."""
+        return self._dispatcher.busy_threads()
 
     @overload
     def call(
@@ -63,7 +65,7 @@ class Tasks:
     ) -> Job[Any]:
         """Start it. The job gives its result or its exception."""
         job: Job[Any] = Job()
-        self._dispatcher.submit(Work(function, args, _place(function, pool), key, job))
+        self._dispatcher.submit(Work(function, args, pool, key, job))
         return job
 
     def run(
@@ -75,7 +77,7 @@ class Tasks:
         key: Hashable | None = None,
     ) -> None:
         """Start it and forget it. An exception is logged."""
-        self._dispatcher.submit(Work(function, args, _place(function, pool), key, None))
+        self._dispatcher.submit(Work(function, args, pool, key, None))
 
     def schedule(
         self,
@@ -95,7 +97,7 @@ class Tasks:
         if not self._scheduling:
             raise RuntimeError("the System is shutting down or has stopped")
         hash(key)
-        name = str(Work(function, args, _place(function, pool), key, None))
+        name = str(Work(function, args, pool, key, None))
         submit: Any = partial(self.call, function, *args, pool=pool, key=key)
         return Schedule(self._loop, self._schedules, submit, name, delay, every)
 
@@ -104,14 +106,70 @@ class Tasks:
         for schedule in self._schedules.copy():
             schedule._end()
 
+    def _start_on_loop(self, work: Work) -> None:
+        self._loop.call_soon_threadsafe(self._start_task, work)
 
-def _place(function: Any, pool: str) -> str:
-    if pool not in POOLS:
-        raise ValueError(f"pool must be one of {POOLS}, got {pool!r}")
-    if type(function) is FunctionType:  # the usual case, at a tenth of the cost of the general one
-        is_async = bool(function.__code__.co_flags & inspect.CO_COROUTINE)
-    elif callable(function):
-        is_async = inspect.iscoroutinefunction(function)
-    else:
-        raise TypeError(f"expected a function, got {type(function).__name__}")
-    return "loop" if is_async else pool
+    def _start_task(self, work: Work) -> None:
+        job = work.job
+        if self._dispatcher.closed or (job is not None and job.cancelled()):
+            _drop(work)
+            self._dispatcher.done(work)
+            return
+
+        async def perform() -> Any:
+            return await work.function(*work.args)
+
+        def on_done(task: asyncio.Task[Any]) -> None:
+            self._running.discard(task)
+            if task.cancelled():
+                work.cancel()
+            else:
+                work.start()  # only now: a job that says it is running cannot be cancelled
+                error = task.exception()
+                work.finish(task.result() if error is None else None, error)
+            self._dispatcher.done(work)
+
+        def on_job_done(job: Any) -> None:
+            if job.cancelled():
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    self._loop.call_soon_threadsafe(task.cancel)
+
+        task = self._loop.create_task(perform(), name=str(work), context=work.context)
+        self._running.add(task)
+        task.add_done_callback(on_done)
+        if job is not None:
+            job.add_done_callback(on_job_done)
+
+    async def _close(self, grace: float) -> None:
+        """Wait for what was submitted. Past `grace`, drop what waits and cancel what can be."""
+        try:
+            await self._drain(grace)
+        finally:
+            for work in self._dispatcher.close():
+                _drop(work)
+            for task in self._running:
+                logger.warning("the task %s is cancelled: the grace is over", task.get_name())
+                task.cancel()
+            drained = await self._drain(OVERTIME)
+            if not drained:
+                logger.error("%d task(s) outlast the system", self._dispatcher.unfinished)
+            self._dispatcher.end_threads(drained)
+
+    async def _drain(self, seconds: float) -> bool:
+        if not self._dispatcher.unfinished and not self.busy_threads:
+            return True
+        drained = self._loop.create_future()
+        self._dispatcher.when_drained(
+            partial(self._loop.call_soon_threadsafe, drained.set_result, None)
+        )
+        try:
+            await asyncio.wait([drained], timeout=seconds)
+        finally:
+            self._dispatcher.when_drained(None)
+        return drained.done()
+
+
+def _drop(work: Work) -> None:
+    if work.job is None or not work.job.cancelled():
+        logger.warning("the task %s was not run: the grace is over", work)
+    work.cancel()

@@ -1,0 +1,20 @@
+cimport cython
+
+from reactor.tasks._outcome cimport Outcome
+
+cdef tuple POOLS
+cdef object CO_COROUTINE, CoroutineType, FunctionType, copy_context
+
+
+@cython.final
+cdef class Work:
+    cdef readonly object function, args, key, job, context
+    cdef readonly str place
+    cdef Outcome outcome
+
+    cdef perform(self)
+    cpdef bint start(self) except -1
+    cpdef finish(self, value, error)
+
+
+cdef bint is_async(function) except -1

@@ -1,0 +1,87 @@
+"""One piece of work."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable
+from contextvars import copy_context
+from inspect import CO_COROUTINE, iscoroutinefunction
+from types import CoroutineType, FunctionType
+from typing import Any
+
+from reactor.tasks._job import Job
+from reactor.tasks._outcome import Outcome
+
+POOLS = ("default", "critical", "scheduled", "direct")
+
+logger = logging.getLogger("reactor")
+
+
+class Work:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        pool: str,
+        key: Hashable | None,
+        job: Job[Any] | None,
+    ) -> None:
+        if pool not in POOLS:
+            raise ValueError(f"pool must be one of {POOLS}, got {pool!r}")
+        self.function = function
+        self.args = args
+        self.place = "loop" if is_async(function) else pool
+        self.key = key
+        self.job = job  # None if no one waits for it
+        self.outcome: Outcome | None = None if job is None else job._outcome
+        self.context = copy_context()
+
+    def __str__(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__name__)
+
+    def perform(self) -> None:
+        if not self.start():
+            return
+        try:
+            value = self.context.run(self.function, *self.args)
+            if type(value) is CoroutineType:
+                value.close()
+                raise TypeError(f"{self} returned a coroutine; pass the async function itself")
+        except BaseException as error:
+            self.finish(None, error)
+            if self.place == "direct" and not isinstance(error, Exception):
+                raise
+        else:
+            self.finish(value, None)
+
+    def start(self) -> bool:
+        """False if it was cancelled, after which no one waits for it."""
+        if self.outcome is None or self.job is None or self.outcome.start(self.job):
+            return True
+        self.outcome = None
+        return False
+
+    def finish(self, value: object, error: BaseException | None) -> None:
+        if self.outcome is None or self.job is None:
+            if error is not None:
+                logger.error("the task %s failed", self, exc_info=error)
+            return
+        if error is not None and (
+            isinstance(error, StopIteration) or not isinstance(error, Exception)
+        ):
+            # These would mean something else to whoever awaits the job.
+            cause, error = error, RuntimeError(f"{self} raised {type(error).__name__}")
+            error.__cause__ = cause
+        self.outcome.finish(self.job, value, error)
+
+    def cancel(self) -> None:
+        if self.job is not None and self.job.cancel():
+            self.start()  # which tells `concurrent.futures.wait`
+
+
+def is_async(function: Any) -> bool:
+    if type(function) is FunctionType:  # the usual case, at a tenth of the cost of the general one
+        return bool(function.__code__.co_flags & CO_COROUTINE)
+    if not callable(function):
+        raise TypeError(f"expected a function, got {type(function).__name__}")
+    return iscoroutinefunction(function)
