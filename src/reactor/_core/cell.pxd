@@ -9,6 +9,7 @@ from reactor._core.scheduler cimport ActorThread, RunQueue
 from reactor._core.special cimport Batch, Notice
 
 cdef int MAX_HAND_OFF_DEPTH, MAX_REENTERED
+cdef object ABSENT
 
 
 cdef class Cell(Runner):
@@ -18,7 +19,7 @@ cdef class Cell(Runner):
     cdef readonly object host, name
     cdef readonly dict timers
     cdef public object policy, ref, steps, life
-    cdef public tuple args
+    cdef tuple args
     cdef public dict children
     cdef RunQueue queue
     cdef Handler last_handler
@@ -32,17 +33,19 @@ cdef class Cell(Runner):
     cpdef Cell route(self, key)
     @cython.final
     @cython.locals(handler=Handler)
-    cdef Handler resolve(self, method, tuple args, bint is_current)
+    cdef Handler resolve(self, method, bint is_current)
     @cython.final
     @cython.locals(message=Message, is_current=bint, target=Cell)
-    cdef tell(self, key, method, tuple args)
+    cdef tell(self, key, method, first, second, tuple rest)
     @cython.locals(target=Cell, full=bint)
     cdef tell_from_afar(self, key, Message message)
     @cython.locals(message=Message, counted_in=Mailbox, target=Cell, reply=ReplyCore)
     cpdef collect(self, tuple posted)
     @cython.final
     @cython.locals(reply=ReplyCore, sending=Message, is_current=bint)
-    cdef ReplyCore request(self, key, method, tuple args, double deadline, bint is_ask)
+    cdef ReplyCore request(
+        self, key, method, first, second, tuple rest, double deadline, bint is_ask
+    )
     @cython.final
     cdef accept(self, ReplyCore reply)
     @cython.locals(notice=Notice)

@@ -7,7 +7,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import lifecycle, primitives, special, supervision
-from reactor._core.handlers import ActorType, Handler
+from reactor._core.handlers import ABSENT, ActorType, Handler
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message, ReplyCore
 from reactor._core.runner import Runner
@@ -29,6 +29,18 @@ class Cell(Runner):
 
     `steps` is the start, restart or stop in progress; the mailbox is left alone until it ends.
     """
+
+    policy: Restart | None
+    ref: Any
+    last_handler: Handler | None
+    children: dict[object, Cell] | None  # by name, or else by themselves
+    timers: dict[Timer, None] | None
+    steps: Iterator[None] | None
+    life: Life | None
+    step_due: bool
+    stopping: bool
+    is_entity: bool
+    reports_rest: bool
 
     def __init__(
         self,
@@ -52,17 +64,7 @@ class Cell(Runner):
         primitives.hide_from_collector(self.mailbox)  # it is empty once the actor has ended
         self.queue: RunQueue = self.thread.state_actors
         self.args = args
-        self.policy: Restart | None = None
-        self.ref: Any = None
-        self.last_handler: Handler | None = None
-        self.children: dict[object, Cell] | None = None  # by name, or else by themselves
-        self.timers: dict[Timer, None] | None = None
-        self.steps: Iterator[None] | None = None
-        self.life: Life | None = None
-        self.instance = self.worker = self.current = self.overlapping = self.stash = None
-        self.reentered = 0
-        self.queued = self.busy = self.step_due = self.stopping = False
-        self.is_entity = self.reports_rest = False
+        primitives.hide_from_collector(self)  # its parent holds it until its end
 
     def path(self) -> str:
         if self.parent is None:
@@ -76,7 +78,7 @@ class Cell(Runner):
         cls: Any = self.kind.cls
         instance = primitives.new_instance(cls, ())
         primitives.set_attribute(instance, "_reactor_cell", self)
-        primitives.call_method(cls.__init__, instance, self.args)
+        primitives.call_method(cls.__init__, instance, ABSENT, ABSENT, self.args, ABSENT)
         return instance
 
     # Taking messages. A key names one entity of a group, and is None for any other cell.
@@ -89,27 +91,30 @@ class Cell(Runner):
         """The cell that takes the message, made if need be."""
         return self
 
-    def resolve(self, method: object, args: tuple[Any, ...], is_current: bool) -> Handler:
+    def resolve(self, method: object, is_current: bool) -> Handler:
         handler = self.last_handler if is_current else None
         if handler is None or handler.function is not method:
             handler = self.kind.resolve(method)
             if is_current:
                 self.last_handler = handler
-        if handler.batch_limit:
-            special.check_batch_arguments(handler, args)
         return handler
 
-    def tell(self, key: object, method: object, args: tuple[Any, ...]) -> None:
+    def tell(
+        self, key: object, method: object, first: object, second: object, rest: tuple[Any, ...]
+    ) -> None:
         thread = self.thread
         is_current = thread.ident == primitives.thread_id()
-        handler = self.resolve(method, args, is_current)
+        handler = self.resolve(method, is_current)
         if is_current and thread.spare_count:
             message: Message = thread.spare_message
             thread.spare_message = message.next
             thread.spare_count -= 1
+            message.next = None
         else:
             message = Message.__new__(Message)
-        message.prepare(handler, args, primitives.copy_context())
+        message.prepare(handler, first, second, rest, primitives.copy_context())
+        if handler.batch_limit:
+            special.check_batch_arguments(handler, message.arguments())
         if not is_current:
             self.tell_from_afar(key, message)
             return
@@ -145,7 +150,7 @@ class Cell(Runner):
         target = self.route(key)
         if target.stopping or target.mailbox.size >= target.mailbox.capacity:
             reply = ReplyCore(self.thread)
-            reply.prepare(message.handler, message.args, message.context)
+            reply.prepare(message.handler, ABSENT, ABSENT, message.arguments(), message.context)
             target.accept(reply)
         else:
             target.mailbox.push(message)
@@ -153,13 +158,23 @@ class Cell(Runner):
         counted_in.collected += 1
 
     def request(
-        self, key: object, method: object, args: tuple[Any, ...], deadline: float, is_ask: bool
+        self,
+        key: object,
+        method: object,
+        first: object,
+        second: object,
+        rest: tuple[Any, ...],
+        deadline: float,
+        is_ask: bool,
     ) -> ReplyCore:
         thread = self.thread
         is_current = thread.ident == primitives.thread_id()
         reply = ReplyCore.__new__(ReplyCore)
-        reply.prepare(self.resolve(method, args, is_current), args, primitives.copy_context())
-        reply.begin(thread)
+        handler = self.resolve(method, is_current)
+        reply.prepare(handler, first, second, rest, primitives.copy_context())
+        if handler.batch_limit:
+            special.check_batch_arguments(handler, reply.arguments())
+        reply.thread = thread
         reply.recipient, reply.deadline, reply.is_ask = self, deadline, is_ask
         if is_current:
             sending: Message | None = thread.starting
@@ -192,7 +207,7 @@ class Cell(Runner):
     ) -> None:
         if not self.stopping:
             notice = Notice.__new__(Notice)
-            notice.prepare(handler, args, context)
+            notice.prepare(handler, ABSENT, ABSENT, args, context)
             notice.claim = claim
             self.mailbox.push(notice)
             self.wake_for_message()
@@ -254,7 +269,7 @@ class Cell(Runner):
             raise RuntimeError("only a handler can stash, and only its own single message")
         if self.stash is not None and len(self.stash) >= self.mailbox.capacity:
             self.thread.dead_letters.record(
-                self, message.handler.name, message.args, "the stash is full"
+                self, message.handler.name, message.arguments(), "the stash is full"
             )
             raise MailboxFull(f"the stash of {self} holds {len(self.stash)} messages")
         message.stashed = True
@@ -367,10 +382,16 @@ class Cell(Runner):
 
     def call_hook(self, handler: Handler, args: tuple[Any, ...]) -> ReplyCore:
         reply = ReplyCore(self.thread)
-        reply.prepare(handler, args, self.host.context.copy())
+        reply.prepare(handler, ABSENT, ABSENT, args, self.host.context.copy())
         reply.is_ask = True
         self.deliver(reply)
         return reply
+
+    def let_go(self) -> None:
+        """At the end: drop what could keep the actor's memory alive."""
+        self.instance = self.ref = self.worker = None
+        self.args = ()
+        primitives.show_to_collector(self)
 
     def child_failed(self, child: Cell) -> None:
         """It has crashed past its limit."""
@@ -399,3 +420,6 @@ class Cell(Runner):
 
     def drop_resources(self) -> None:
         """Let go at once, and call no more hooks."""
+
+
+primitives.start_blank(Cell)

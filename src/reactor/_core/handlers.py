@@ -9,6 +9,14 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "<absent>"
+
+
+ABSENT: Any = _Absent()  # in place of a leading argument that was not passed
+
 _idle_hooks: set[object] = set()
 _built_in: set[object] = set()
 

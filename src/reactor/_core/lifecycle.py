@@ -277,8 +277,7 @@ def _end(cell: Cell) -> None:
         cell.drop_resources()
         if cell.worker is not None:
             cell.worker.close()
-        cell.instance = cell.ref = cell.worker = None
-        cell.args = ()
+        cell.let_go()
         _announce_end(cell)
     waiters, life.waiters = life.waiters, None
     for waiter in waiters or ():

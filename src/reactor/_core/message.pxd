@@ -1,10 +1,11 @@
 cimport cython
 
+from reactor._core cimport primitives
 from reactor._core.handlers cimport Handler
 from reactor._core.scheduler cimport ActorThread, Runnable
 
 cdef int PENDING, SUCCEEDED, FAILED
-cdef object finished, finished_later, wait_here
+cdef object ABSENT, finished, finished_later, wait_here
 
 cdef class Message
 cdef class ReplyCore
@@ -19,7 +20,8 @@ cdef class Recipient(Runnable):
 
 cdef class Message:
     cdef Handler handler
-    cdef tuple args
+    cdef object first, second
+    cdef tuple rest
     cdef object context
     cdef Message next
     cdef readonly bint interrupted
@@ -30,7 +32,9 @@ cdef class Message:
     cdef ReplyCore awaiting
 
     @cython.final
-    cdef prepare(self, Handler handler, tuple args, context)
+    cdef prepare(self, Handler handler, first, second, tuple rest, context)
+    cdef tuple arguments(self)
+    cdef forget_arguments(self)
     cdef bint is_unwanted(self) except -1
     cdef bint may_be_shed(self) noexcept
     cdef returned(self, value)
@@ -51,7 +55,6 @@ cdef class ReplyCore(Message):
     cdef object value, future, timer, unclaimed, steps
     cdef list callbacks
 
-    cdef begin(self, ActorThread thread)
     cpdef succeed(self, value)
     cdef finish(self, int state, value)
     cdef bint is_awaitable(self) except -1

@@ -7,13 +7,13 @@ from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import Any
 
-from reactor._core import waiting
-from reactor._core.handlers import Handler
+from reactor._core import primitives, waiting
+from reactor._core.handlers import ABSENT, Handler
 from reactor._core.log import logger
 from reactor._core.scheduler import ActorThread, Runnable
 from reactor._core.waiting import finished, finished_later, wait_here
 
-PENDING, SUCCEEDED, FAILED = 0, 1, 2
+PENDING, SUCCEEDED, FAILED = 0, 1, 2  # a new reply is blank, and so pending
 
 
 class Recipient(Runnable):
@@ -39,7 +39,10 @@ class Message:
     """A tell. Subclasses take an interest in how the handler ends."""
 
     handler: Handler
-    args: tuple[Any, ...]
+    # The arguments. Most calls have at most two, and are spared a tuple.
+    first: Any
+    second: Any
+    rest: tuple[Any, ...]
     context: Context
     next: Message | None  # owned by the mailbox
     interrupted: bool  # its task was cancelled by us
@@ -50,13 +53,28 @@ class Message:
     task: Any
     awaiting: ReplyCore | None  # what its own Task last awaited
 
-    def prepare(self, handler: Handler, args: tuple[Any, ...], context: Context) -> None:
+    def prepare(
+        self,
+        handler: Handler,
+        first: object,
+        second: object,
+        rest: tuple[Any, ...],
+        context: Context,
+    ) -> None:
         """In place of `__init__`, which compiled code could only reach through Python."""
         self.handler = handler
-        self.args = args
+        self.first = first
+        self.second = second
+        self.rest = rest
         self.context = context
-        self.next = self.runner = self.task = self.awaiting = None
-        self.interrupted = self.stashed = False
+
+    def arguments(self) -> tuple[Any, ...]:
+        if self.first is ABSENT:
+            return self.rest
+        return ((self.first,) if self.second is ABSENT else (self.first, self.second)) + self.rest
+
+    def forget_arguments(self) -> None:
+        self.first = self.second = self.rest = self.context = None  # type: ignore[assignment]
 
     def is_unwanted(self) -> bool:
         return False
@@ -113,16 +131,7 @@ class ReplyCore(Message):
     steps: Generator[Any, Any, Any] | None  # set when a Task drives it as its coroutine
 
     def __init__(self, thread: ActorThread) -> None:
-        self.prepare(None, (), None)  # type: ignore[arg-type]
-        self.begin(thread)
-
-    def begin(self, thread: ActorThread) -> None:
         self.thread = thread
-        self.recipient = self.sender = self.future = self.timer = None
-        self.callbacks = self.unclaimed = self.steps = None
-        self.is_ask = self.is_stop = self.given_up = self.listed = False
-        self.state = PENDING
-        self.deadline = 0
 
     def describe(self) -> str:
         if self.is_stop:
@@ -290,6 +299,10 @@ class ReplyCore(Message):
 
     def close(self) -> None:
         waiting.give_up(self, CancelledError())
+
+
+primitives.start_blank(Message)
+primitives.start_blank(ReplyCore)
 
 
 def describe_handler(message: Message) -> str:

@@ -31,26 +31,32 @@ cdef extern from *:
     #endif
 
     static inline PyObject *reactor_call_method(
-            PyObject *function, PyObject *instance, PyObject *args) {
-        PyObject *small[8], **stack = small, *result;
-        Py_ssize_t i, count = PyTuple_GET_SIZE(args);
-        if (count >= 8 && !(stack = PyMem_New(PyObject *, count + 1)))
+            PyObject *function, PyObject *instance,
+            PyObject *first, PyObject *second, PyObject *rest, PyObject *absent) {
+        PyObject *small[10], **stack = small, *result;
+        Py_ssize_t i, count = 0, size = PyTuple_GET_SIZE(rest);
+        if (size > 7 && !(stack = PyMem_New(PyObject *, size + 3)))
             return PyErr_NoMemory();
-        stack[0] = instance;
-        for (i = 0; i < count; i++)
-            stack[i + 1] = PyTuple_GET_ITEM(args, i);
-        result = PyObject_Vectorcall(function, stack, count + 1, NULL);
+        stack[count++] = instance;
+        if (first != absent)
+            stack[count++] = first;
+        if (second != absent)
+            stack[count++] = second;
+        for (i = 0; i < size; i++)
+            stack[count++] = PyTuple_GET_ITEM(rest, i);
+        result = PyObject_Vectorcall(function, stack, count, NULL);
         if (stack != small)
             PyMem_Free(stack);
         return result;
     }
 
     static inline PyObject *reactor_call_method_in(
-            PyObject *context, PyObject *function, PyObject *instance, PyObject *args) {
+            PyObject *context, PyObject *function, PyObject *instance,
+            PyObject *first, PyObject *second, PyObject *rest, PyObject *absent) {
         PyObject *result;
         if (PyContext_Enter(context) < 0)
             return NULL;
-        result = reactor_call_method(function, instance, args);
+        result = reactor_call_method(function, instance, first, second, rest, absent);
         if (PyContext_Exit(context) < 0)
             Py_CLEAR(result);
         return result;
@@ -62,6 +68,9 @@ cdef extern from *:
     #define reactor_new_instance(cls, no_args) \\
         (((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), no_args, NULL))
 
+    #define reactor_show_to_collector(value) \\
+        (PyObject_GC_IsTracked(value) ? (void)0 : PyObject_GC_Track(value))
+
     #define reactor_copy_bytes(target, offset, source, start, count) \\
         memcpy(PyByteArray_AS_STRING(target) + (offset), PyBytes_AS_STRING(source) + (start), count)
     """
@@ -71,11 +80,15 @@ cdef extern from *:
     object copy_of "PyContext_Copy"(object)
     int set_attribute "PyObject_GenericSetAttr"(object, object, object) except -1
     bint is_coroutine "PyCoro_CheckExact"(object) noexcept
-    object call_method "reactor_call_method"(object, object, tuple)
-    object call_method_in "reactor_call_method_in"(object, object, object, tuple)
+    object call_method "reactor_call_method"(object, object, object, object, tuple, object)
+    object call_method_in "reactor_call_method_in"(
+        object, object, object, object, object, tuple, object
+    )
     object call_with_options "reactor_call_with_options"(object, object, dict)
     object new_instance "reactor_new_instance"(object, tuple)
     void hide_from_collector "PyObject_GC_UnTrack"(object) noexcept
+    void show_to_collector "reactor_show_to_collector"(object) noexcept
+    void start_blank "(void)"(object) noexcept
     void copy_bytes "reactor_copy_bytes"(
         bytearray, Py_ssize_t, bytes, Py_ssize_t, Py_ssize_t
     ) noexcept

@@ -30,17 +30,35 @@ def hide_from_collector(value: object) -> None:
     """The C form spares the garbage collector an object whose cycles are all broken by hand."""
 
 
-def call_method(function: Callable[..., Any], instance: object, args: tuple[Any, ...]) -> Any:
-    return function(instance, *args)
+def show_to_collector(value: object) -> None:
+    """Undo `hide_from_collector`."""
 
 
-def call_method_in(
-    context: contextvars.Context,
+def start_blank(cls: type) -> None:
+    """Have each field that the class annotates start as None or zero, as a compiled class's do."""
+    blanks: dict[str, object] = {"bool": False, "int": 0, "float": 0.0}
+    for name, annotation in cls.__annotations__.items():
+        setattr(cls, name, blanks.get(annotation))
+
+
+def call_method(
     function: Callable[..., Any],
     instance: object,
-    args: tuple[Any, ...],
+    first: object,
+    second: object,
+    rest: tuple[Any, ...],
+    absent: object,
 ) -> Any:
-    return context.run(function, instance, *args)
+    """Call it with those of `first` and `second` that are not `absent`, and then `rest`."""
+    if first is absent:
+        return function(instance, *rest)
+    if second is absent:
+        return function(instance, first, *rest)
+    return function(instance, first, second, *rest)
+
+
+def call_method_in(context: contextvars.Context, *call: Any) -> Any:
+    return context.run(call_method, *call)
 
 
 def call_with_options(

@@ -7,6 +7,7 @@ from typing import Any
 
 from reactor._core import calls, lifecycle
 from reactor._core.cell import Cell
+from reactor._core.handlers import ABSENT
 from reactor._core.message import ReplyCore
 
 
@@ -14,23 +15,35 @@ class RefCore:
     _cell: Cell  # for an entity, its group
     _key: object  # None unless it is an entity
 
-    def tell(self, method: Any, /, *args: Any) -> None:
+    def tell(self, method: Any, first: Any = ABSENT, second: Any = ABSENT, /, *rest: Any) -> None:
         """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
-        self._cell.tell(self._key, method, args)
+        self._cell.tell(self._key, method, first, second, rest)
 
-    def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
+    def send(
+        self,
+        method: Any,
+        first: Any = ABSENT,
+        second: Any = ABSENT,
+        /,
+        *rest: Any,
+        timeout: float | None = None,
+    ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
-        cell = self._cell
-        return cell.request(
-            self._key, method, args, 0 if timeout is None else deadline_in(cell, timeout), False
-        )
+        deadline = 0.0 if timeout is None else deadline_in(self._cell, timeout)
+        return self._cell.request(self._key, method, first, second, rest, deadline, False)
 
-    def ask(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
+    def ask(
+        self,
+        method: Any,
+        first: Any = ABSENT,
+        second: Any = ABSENT,
+        /,
+        *rest: Any,
+        timeout: float | None = None,
+    ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
-        cell = self._cell
-        return cell.request(
-            self._key, method, args, 0 if timeout is None else deadline_in(cell, timeout), True
-        )
+        deadline = 0.0 if timeout is None else deadline_in(self._cell, timeout)
+        return self._cell.request(self._key, method, first, second, rest, deadline, True)
 
     def stop(self, *, grace: float | None = None) -> Any:
         """Refuse new messages, handle those queued, stop the children and run `on_stop`.

@@ -9,7 +9,7 @@ from reactor._core.special cimport Batch
 cdef int SPARE_MESSAGES
 cdef double SLOW_HANDLER
 cdef bint EAGER_TASKS
-cdef object SUSPENDED, run_and_report, task_done, task_result
+cdef object ABSENT, SUSPENDED, run_and_report, task_done, task_result
 
 
 cdef class Runner(Recipient):

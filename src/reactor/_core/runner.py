@@ -7,7 +7,7 @@ from asyncio import CancelledError, Task
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import deadlock, forking, primitives
-from reactor._core.handlers import Handler
+from reactor._core.handlers import ABSENT, Handler
 from reactor._core.life import OVERTIME
 from reactor._core.log import logger
 from reactor._core.message import Message, Recipient, ReplyCore
@@ -82,13 +82,19 @@ class Runner(Recipient):
     def call(self, handler: Handler, message: Message) -> Any:
         if self.worker is not None:
             job = self.worker.submit(
-                message, message.context, handler.function, self.instance, message.args
+                message, message.context, handler.function, self.instance, message.arguments()
             )
             message.runner = self
             return self.suspend(message, job, True)
         if not handler.is_async:
             value = primitives.call_method_in(
-                message.context, handler.function, self.instance, message.args
+                message.context,
+                handler.function,
+                self.instance,
+                message.first,
+                message.second,
+                message.rest,
+                ABSENT,
             )
             # A plain method may return what an async one would: a decorator's, for one.
             if not primitives.is_coroutine(value) and type(value) is not ReplyCore:
@@ -97,9 +103,13 @@ class Runner(Recipient):
         # Calls that overlap always report: another could change the result before a callback.
         reports = handler.suspends or not handler.exclusive
         if reports:
-            value = run_and_report(self, message, handler.function, self.instance, message.args)
+            value = run_and_report(
+                self, message, handler.function, self.instance, message.arguments()
+            )
         else:
-            value = primitives.call_method(handler.function, self.instance, message.args)
+            value = primitives.call_method(
+                handler.function, self.instance, message.first, message.second, message.rest, ABSENT
+            )
         return self.start_task(message, value, reports)
 
     def start_task(self, message: Message, coroutine: Any, reports: bool) -> Any:
@@ -195,8 +205,8 @@ class Runner(Recipient):
             self.stash.append(message)
         elif type(message) is Message:
             # Nothing else refers to a tell that has been handled, so the next can reuse it.
-            if thread.spare_count < SPARE_MESSAGES:
-                message.args = message.context = None  # type: ignore[assignment]
+            if thread.spare_count < SPARE_MESSAGES and not message.interrupted:
+                message.forget_arguments()
                 message.next = thread.spare_message
                 thread.spare_message = message
                 thread.spare_count += 1
@@ -235,7 +245,7 @@ class Runner(Recipient):
                 self.give_back(member, reason, error)
             return
         message.refused(error)
-        self.thread.dead_letters.record(self, message.handler.name, message.args, reason)
+        self.thread.dead_letters.record(self, message.handler.name, message.arguments(), reason)
 
     # Force
 
@@ -264,6 +274,9 @@ class Runner(Recipient):
 
     def check_for_deadlock(self, waiter: Message) -> None:
         deadlock.check(waiter)
+
+
+primitives.start_blank(Runner)
 
 
 def _raise(error: BaseException) -> None:

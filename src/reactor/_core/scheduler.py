@@ -38,6 +38,9 @@ class Runnable:
         raise NotImplementedError
 
 
+primitives.start_blank(Runnable)
+
+
 class RunQueue:
     """First in, first out, on one list that is compacted once half of it is used up."""
 

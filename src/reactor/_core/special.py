@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from reactor._core.handlers import Handler
+from reactor._core.handlers import ABSENT, Handler
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message
 
@@ -52,7 +52,7 @@ def batch_from(first: Message, mailbox: Mailbox) -> Message:
     members, items = [], []
     if not first.is_unwanted():
         members.append(first)
-        items.append(first.args[0])
+        items.append(first.arguments()[0])
     for _ in range(first.handler.batch_limit - 1):
         member = mailbox.peek()
         if member is None or member.handler is not first.handler:
@@ -60,9 +60,9 @@ def batch_from(first: Message, mailbox: Mailbox) -> Message:
         member = mailbox.pop()
         if not member.is_unwanted():
             members.append(member)
-            items.append(member.args[0])
+            items.append(member.arguments()[0])
     batch = Batch.__new__(Batch)
-    batch.prepare(first.handler, (items,), first.context)
+    batch.prepare(first.handler, items, ABSENT, (), first.context)
     batch.members = members
     return batch
 

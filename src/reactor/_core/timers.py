@@ -49,6 +49,9 @@ class Timer:
         return not self._cancelled
 
 
+primitives.start_blank(Timer)
+
+
 class Timers(Runnable):
     def __init__(self, thread: ActorThread) -> None:
         self.thread = thread
@@ -78,8 +81,6 @@ class Timers(Runnable):
         timer._context = primitives.copy_context()
         timer._period = seconds if repeats else 0
         timer._due = self.thread.clock() + seconds
-        timer._previous = timer._following = None
-        timer._queued = False
         timer._cancelled = cell.stopping
         if not timer._cancelled:
             primitives.hide_from_collector(timer)  # `retire` breaks its cycles

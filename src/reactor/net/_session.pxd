@@ -48,7 +48,7 @@ cdef class Session(Consumer):
     cdef bint step_without_input(self) except -1
     cdef bint step_to_close(self) except -1
     @cython.locals(call=Call)
-    cdef call(self, Handler handler, tuple args)
+    cdef call(self, Handler handler, argument)
     cdef completed(self, Call call)
     @cython.locals(call=Call)
     cpdef interrupt_calls(self)

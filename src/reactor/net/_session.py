@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from reactor._core import primitives
 from reactor._core.cell import Cell
-from reactor._core.handlers import Handler
+from reactor._core.handlers import ABSENT, Handler
 from reactor._core.life import OVERTIME
 from reactor._core.log import logger
 from reactor._core.message import Message, ReplyCore
@@ -44,7 +44,9 @@ class Call(Message):
     failed: bool
 
     def clear(self) -> None:
-        self.session = self.args = self.context = self.value = self.next = None  # type: ignore[assignment]
+        self.forget_arguments()
+        self.session = self.value = self.next = None  # type: ignore[assignment]
+        self.over = self.interrupted = False
 
     def returned(self, value: object) -> None:
         if not self.handler.exclusive:  # only `on_message` replies
@@ -63,6 +65,9 @@ class Call(Message):
         self.session.connection.cut_short = True
         self.session.completed(self)
         return True
+
+
+primitives.start_blank(Call)
 
 
 class Session(Consumer):
@@ -125,7 +130,7 @@ class Session(Consumer):
         if self.stage == NEW:
             self.stage = OPEN
             self.connection.set_reading(True)
-            self.call(self.hooks.on_open, (self.channel,))
+            self.call(self.hooks.on_open, ABSENT)
             return True
         if self.closing:
             return self.step_to_close()
@@ -140,7 +145,7 @@ class Session(Consumer):
         if self.must_wait_for_peer():
             return False
         message, self.upcoming = self.upcoming, NOTHING
-        self.call(self.hooks.on_message, (self.channel, message))
+        self.call(self.hooks.on_message, message)
         return True
 
     def next_message(self) -> object:
@@ -185,7 +190,7 @@ class Session(Consumer):
             return False
         elif self.stage == INPUT_ENDED:
             self.stage = HALF_OPEN
-            self.call(self.hooks.on_eof, (self.channel,))
+            self.call(self.hooks.on_eof, ABSENT)
         elif self.writes_ended:
             self.close(None)
         else:
@@ -209,18 +214,16 @@ class Session(Consumer):
         error = self.connection.error if self.error is None else self.error
         if isinstance(error, (WriteLimitExceeded, TimeoutError)) and error is not self.error:
             logger.warning("%s cut off %s: %s", self.cell, self.channel, error)
-        self.call(self.hooks.on_close, (self.channel, error))
+        self.call(self.hooks.on_close, error)
         return True
 
-    def call(self, handler: Handler | None, args: tuple[Any, ...]) -> None:
+    def call(self, handler: Handler | None, argument: object) -> None:
         if handler is None or self.cell.instance is None:
             return
         call = self.hooks.spare_call or Call.__new__(Call)
         self.hooks.spare_call = None
-        call.prepare(handler, args, primitives.copy_of(self.context))
+        call.prepare(handler, self.channel, argument, (), primitives.copy_of(self.context))
         call.session = self
-        call.value = None
-        call.over = call.failed = False
         if self.last is None:
             self.first = call
         else:

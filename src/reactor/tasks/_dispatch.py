@@ -92,7 +92,7 @@ class Dispatcher:
         if work.place == "loop":
             self.start_on_loop(work)
             return
-        pool = self.pools[work.place]
+        pool, needed = self.pools[work.place], False
         with self.lock:
             pool.ready.append(work)
             needed = pool.needs_thread()
@@ -106,6 +106,7 @@ class Dispatcher:
 
     def serve(self, pool: Pool) -> None:
         work: Work | None = None
+        needed = False
         with self.lock:
             pool.one_coming = False
         while True:
