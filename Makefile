@@ -30,6 +30,7 @@ lint: $(VENV)/extra-tooling
 bench: $(VENV)/extra-test $(VENV)/extra-bench
 	$(BIN)/python bench/compare.py $(ARGS)
 	$(BIN)/pytest -q bench $(PYTEST_ARGS)
+	$(BIN)/python bench/churn.py $(CYCLES)
 
 clean:
 	rm -rf $(VENV) build src/transports/*/build

@@ -25,7 +25,11 @@ def extensions():
             name = ".".join(declarations.relative_to(root).with_suffix("").parts)
             if name not in INLINED:
                 source = declarations.with_suffix(".py").as_posix()
-                yield Extension(name, [source], extra_compile_args=["-O3", "-g0", "-fno-plt", "-finline-limit=1200"])
+                yield Extension(
+                    name,
+                    [source],
+                    extra_compile_args=["-O3", "-g0", "-fno-plt", "-finline-limit=1200"],
+                )
 
 
 def compiled_modules():

@@ -4,7 +4,7 @@ import asyncio
 from typing import assert_type
 
 import reactor
-from reactor import Actor, Ref, System
+from reactor import Actor, Entities, Ref, Restart, System, batch_handler, handler
 from reactor.codecs import Lines
 from reactor.net import Channel, ChannelsActor, Server
 
@@ -29,6 +29,42 @@ class Counter(Actor):
 
 class Special(Counter):
     def extra(self) -> None: ...
+
+
+class Worker(Actor):
+    @handler(priority=1, reentrant=True)
+    async def urgent(self, text: str) -> bytes:
+        self.after(1, Worker.urgent, "again").cancel()
+        self.every(1, Worker.urgent, 5)  # wrong
+        return b""
+
+    @batch_handler()
+    def lengths(self, texts: list[str]) -> list[int]:
+        return [len(text) for text in texts]
+
+    @batch_handler(limit=5)
+    async def store(self, numbers: list[int]) -> None: ...
+
+    def on_terminated(self, ref: Ref[Counter], error: BaseException | None) -> None: ...
+
+
+async def services(system: System) -> None:
+    pool = system.pool(Worker, size=2, restart=Restart(strategy="resume"), mailbox=5)
+    assert_type(await pool.ask(Worker.urgent, ""), bytes)
+    assert_type(await pool.ask(Worker.lengths, "one item"), int)
+    assert_type(await pool.ask(Worker.store, 1), None)
+    assert_type(system.entities(Counter, 5, idle=1), Entities[Counter])
+    assert_type(system.entities(Upper)["key"], Ref[Upper])
+    assert_type(await system.tasks.call(Counter.add, Counter(), 1, key=1), int)
+    assert_type(await system.tasks.call(main, system), int)
+    system.topic("t").subscribe(pool, Worker.urgent)
+
+    pool.tell(Worker.lengths, ["a list"])  # wrong
+    system.spawn(Worker, mail_box=1)  # wrong
+    system.entities(Counter, "5")  # wrong
+    system.tasks.run(Counter.add, Counter(), "1")  # wrong
+    system.topic("t").subscribe(pool, Counter.add)  # wrong
+    Restart(strategy="retry")  # wrong
 
 
 class Upper(ChannelsActor):
