@@ -23,6 +23,11 @@ class Member(Recorder):
         self.seen.append("stop")
 
 
+async def all_members(pool, size):
+    barrier = asyncio.Barrier(size)
+    return await asyncio.gather(*(pool.ask(Member.meet, barrier) for _ in range(size)))
+
+
 async def test_a_pool_runs_as_many_at_once_as_it_has_members(system):
     pool, barrier = system.pool(Member, size=3, name="p"), asyncio.Barrier(3)
     members = await asyncio.gather(*(pool.ask(Member.meet, barrier) for _ in range(6)))
@@ -50,7 +55,7 @@ async def test_a_busy_member_holds_up_nothing_and_the_bound_is_shared(system):
 async def test_a_member_restarts_alone_and_past_its_limit_fails_the_pool(system, logs):
     pool = system.pool(Member, seen := [], size=2, restart=Restart(limit=1))
     pool.tell(Member.call, fail, KeyError("boom"))
-    assert len({await pool.ask(Member.me) for _ in range(50)}) == 2
+    await all_members(pool, 2)
     assert seen == ["stop"]
     while await outcome(pool.send(Member.call, fail, KeyError("boom"))) is not ActorStopped:
         await asyncio.sleep(0)
@@ -61,7 +66,7 @@ async def test_a_member_restarts_alone_and_past_its_limit_fails_the_pool(system,
 
 async def test_a_pool_whose_members_have_all_stopped_is_stopped(system):
     pool = system.pool(Member, size=2)
-    for member in {await pool.ask(Member.me) for _ in range(20)}:
+    for member in await all_members(pool, 2):
         await member.stop()
     assert await outcome(pool.ask(Member.me)) is ActorStopped
     await pool.stop()

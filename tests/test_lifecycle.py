@@ -165,6 +165,18 @@ async def test_an_on_stop_that_hangs_or_fails_does_not_prevent_the_stop(system, 
     assert len(logs.take("in on_stop")) == 1
 
 
+async def test_on_stop_has_a_second_even_with_no_grace(system, clock):
+    class Careful(Hooked):
+        async def on_stop(self):
+            await asyncio.sleep(0.9)
+            super().on_stop()
+
+    parent = system.spawn(Careful, seen := [], " parent")
+    await parent.ask(Hooked.child, " child")
+    await parent.stop(grace=0)
+    assert seen[-2:] == ["stop child", "stop parent"]
+
+
 async def test_an_actor_can_stop_itself(system):
     seen = []
     ref = system.spawn(Hooked, seen)

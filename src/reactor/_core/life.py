@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from reactor._core.cell import Cell
     from reactor._core.message import ReplyCore
 
-OVERTIME = 1.0  # for a cancelled handler to unwind, and again for `on_stop`, once grace is over
+OVERTIME = 1.0  # for a cancelled handler to unwind, and the least that `on_stop` gets
 
 
 class Crash(NamedTuple):
@@ -42,6 +42,7 @@ class Grace:
         self.cell = cell
         self.enforce = enforce
         self.end = math.inf
+        self.spared_until = -math.inf
         self.rounds = 0
         self.timer: TimerHandle | None = None
 
@@ -64,7 +65,15 @@ class Grace:
             self.timer.cancel()
             self.timer = None
 
+    def spare(self) -> None:
+        """Use no force for a while, however little of the grace is left."""
+        self.spared_until = self.cell.thread.clock() + OVERTIME
+
     def next_round(self) -> None:
+        spared = self.spared_until - self.cell.thread.clock()
+        if spared > 0.001:
+            self.arm(spared)
+            return
         self.rounds += 1
         self.arm(OVERTIME)
         self.enforce(self.cell, self)

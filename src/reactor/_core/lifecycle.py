@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from reactor._core import watching
 from reactor._core.handlers import Handler
-from reactor._core.life import OVERTIME, Grace, PendingRestart, life_of
+from reactor._core.life import Grace, PendingRestart, life_of
 from reactor._core.log import logger
 
 if TYPE_CHECKING:
@@ -212,8 +212,7 @@ def _retiring(cell: Cell, error: BaseException | None, grace: Grace) -> Iterator
             cell.interrupt(message)
     yield from _letting_go(cell, error, grace)
     if cell.kind.on_stop is not None and cell.instance is not None:
-        if grace.rounds:
-            grace.arm(OVERTIME)
+        grace.spare()
         _, hook_error = yield from _calling(cell, cell.kind.on_stop)
         if hook_error is not None:
             logger.error("on_stop of %s failed", cell, exc_info=hook_error)
