@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PLUGINS = $(if $(filter Linux,$(shell uname -s)),./src/transports/epoll)
+HEADLINE = ask ask-chain ask-suspend tell tell-async ring spawn echo echo-1 echo-64k idle-actor idle-connection
 SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f \
 	\( -name '*.py' -o -name '*.pxd' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
 
@@ -9,7 +10,7 @@ SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f
 
 run: $(VENV)/installed
 	$(BIN)/reactor transports
-	$(BIN)/reactor bench --quick
+	$(BIN)/reactor bench --quick $(HEADLINE)
 
 test: test-compiled test-interpreted test-tooling
 

@@ -41,6 +41,13 @@ class Workload:
     unit: str = "ops/s"  # more is better; or "bytes", of which fewer are
 
 
+def sized(count: int, seconds: float) -> int:
+    """A workload of fixed size shrinks tenfold for samples under 0.2 s, and a million under 1 s."""
+    if seconds < 1:
+        count = min(count, 100_000)
+    return count if seconds >= 0.2 else count // 10
+
+
 def expect(got: object, wanted: object) -> None:
     if got != wanted:
         raise BenchError(f"wrong result: got {got!r}, expected {wanted!r}")

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import logging
 import math
 import os
 import platform
@@ -45,6 +46,8 @@ def run(available: dict[str, Workload], arguments: argparse.Namespace) -> None:
     rounds = rounds if arguments.rounds is None else arguments.rounds
     if not (0 < seconds < math.inf and rounds > 0):
         raise BenchError("--seconds and --rounds must be positive")
+    # The collector's pauses among a million objects would each be logged as a slow handler.
+    logging.getLogger("reactor").setLevel(logging.ERROR)
     settings = Settings(seconds, choose_transport(arguments.transport).name)
     report = {
         "python": platform.python_version()

@@ -5,6 +5,7 @@ bytes that tracemalloc sees, and it ends with its input.
 """
 
 import asyncio
+import contextlib
 import gc
 import os
 import sys
@@ -37,14 +38,13 @@ class EchoProtocol(asyncio.Protocol):
 
 
 async def echo_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    try:
+    with contextlib.suppress(ConnectionError, asyncio.CancelledError):
         while data := await reader.read(256 * 1024):
             writer.write(data)
             await writer.drain()
-    except (ConnectionError, asyncio.CancelledError):
-        pass
-    finally:
-        writer.close()
+    writer.close()
+    with contextlib.suppress(ConnectionError, asyncio.CancelledError):
+        await writer.wait_closed()
 
 
 async def report(port: int) -> None:

@@ -9,6 +9,7 @@ from reactor.bench._model import Contender, Sample, Settings
 
 TOLERATED = 0.04  # of one core
 ATTEMPTS = 5
+SHORTEST_JUDGED = 0.2  # seconds; stolen time is counted in hundredths
 
 
 def undisturbed(contender: Contender, settings: Settings) -> Sample:
@@ -19,7 +20,7 @@ def undisturbed(contender: Contender, settings: Settings) -> Sample:
         sample = contender(settings)
         share = (_stolen_seconds() - stolen) / (time.perf_counter() - start)
         samples.append(replace(sample, stolen=share))
-        if share <= TOLERATED:
+        if share <= TOLERATED or settings.seconds < SHORTEST_JUDGED:
             break
     return min(samples, key=lambda sample: sample.stolen)
 

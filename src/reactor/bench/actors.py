@@ -11,7 +11,7 @@ from typing import Any
 import uvloop
 
 from reactor import Actor, System
-from reactor.bench._model import Sample, Settings, expect
+from reactor.bench._model import Sample, Settings, expect, sized
 from reactor.bench._queue_actor import QueueActor
 
 BATCH = 1_000
@@ -155,7 +155,7 @@ async def _spawn_counters(spawn: Spawn, count: int) -> list[Any]:
 async def spawn_many(spawn: Spawn, seconds: float) -> Sample:
     """spawn 100,000 actors"""
     start = time.perf_counter()
-    counters = await _spawn_counters(spawn, SPAWNS)
+    counters = await _spawn_counters(spawn, sized(SPAWNS, seconds))
     return Sample(len(counters) / (time.perf_counter() - start))
 
 

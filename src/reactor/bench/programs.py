@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from reactor import Actor
-from reactor.bench._model import Sample, expect
+from reactor.bench._model import Sample, expect, sized
 from reactor.bench.actors import BATCH, Counter, Spawn, rate
 
 WIDTH = 100
@@ -165,8 +165,8 @@ class Node(Actor):
 
 
 async def tree(spawn: Spawn, seconds: float) -> Sample:
-    """grow a tree of a million actors and sum its leaves (100,000 in samples under a second)"""
-    leaves = TREE_LEAVES if seconds >= 1 else TREE_LEAVES // 10
+    """grow a tree of a million actors and sum its leaves"""
+    leaves = sized(TREE_LEAVES, seconds)
     done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
     start = time.perf_counter()
     root = spawn(Node, spawn if isinstance(spawn, type) else None, done)  # Reactor's has children

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from reactor import Actor, System
-from reactor.bench._model import Sample, Settings, expect
+from reactor.bench._model import Sample, Settings, expect, sized
 from reactor.bench._queue_actor import QueueActor
 from reactor.bench.actors import BATCH, Counter, Spawn, rate
 
@@ -57,8 +57,8 @@ class Alarms(Actor):
 
 
 async def timers_cancelled(spawn: Spawn, seconds: float) -> Sample:
-    """set a million timers and cancel them (100,000 in samples under a second)"""
-    rng, count = random.Random(1), 1_000_000 if seconds >= 1 else 100_000
+    """set a million timers and cancel them"""
+    rng, count = random.Random(1), sized(1_000_000, seconds)
     delays = [rng.uniform(60, 120) for _ in range(count)]
     alarms = spawn(Alarms, _system_of(spawn) is not None)
     start = time.perf_counter()
@@ -83,12 +83,12 @@ async def timers_fired(spawn: Spawn, seconds: float) -> Sample:
 
 async def entities(spawn: Spawn, seconds: float) -> Sample:
     """ask each of 100,000 new entities"""
-    counters = _entities(spawn, Counter)
+    counters, count = _entities(spawn, Counter), sized(RECORDS, seconds)
     start = time.perf_counter()
-    answers = [await counters[key].ask(Counter.add, key) for key in range(RECORDS)]
+    answers = [await counters[key].ask(Counter.add, key) for key in range(count)]
     elapsed = time.perf_counter() - start
-    expect(answers, list(range(RECORDS)))
-    return Sample(RECORDS / elapsed)
+    expect(answers, list(range(count)))
+    return Sample(count / elapsed)
 
 
 class Record(Actor):
@@ -108,14 +108,14 @@ class Record(Actor):
 async def ycsb(spawn: Spawn, seconds: float) -> Sample:
     """half reads (ask), half updates (tell) on 100,000 entities, Zipf keys; latency at half load"""
     rng, records = random.Random(1), _entities(spawn, Record)
-    keys = [f"user{number}" for number in range(RECORDS)]
+    keys = [f"user{number}" for number in range(sized(RECORDS, seconds))]
     for key in keys:
         await records[key].ask(Record.read)
     rng.shuffle(keys)
-    weights = list(itertools.accumulate(rank**-SKEW for rank in range(1, RECORDS + 1)))
+    weights = list(itertools.accumulate(rank**-SKEW for rank in range(1, len(keys) + 1)))
     versions: dict[str, int] = defaultdict(int)
     trace = []
-    for key in rng.choices(keys, cum_weights=weights, k=200 * BATCH):
+    for key in rng.choices(keys, cum_weights=weights, k=2 * len(keys)):
         is_read = rng.random() < 0.5
         trace.append((key, is_read))
         versions[key] += not is_read
@@ -133,7 +133,7 @@ async def ycsb(spawn: Spawn, seconds: float) -> Sample:
     throughput = await rate(batch, len(trace), seconds)
     for key in keys[:BATCH]:
         expect(await records[key].ask(Record.read), versions[key] * passes)
-    latencies = await _paced(records, trace[: 50 * BATCH], 2 / throughput)
+    latencies = await _paced(records, trace[: len(trace) // 4], 2 / throughput)
     return Sample.with_latencies(throughput, latencies)
 
 
