@@ -121,3 +121,9 @@ async def test_a_handler_that_holds_the_loop_is_named_and_its_asker_is_not(syste
     await outer.ask(Recorder.run, inner.ask, Recorder.call, spin, 0.11)
     [entry] = logs.take("held the loop")
     assert entry.startswith("call of Recorder '/inner' held the loop for ")
+
+
+async def test_a_returned_reply_is_waited_for_even_on_virtual_time(system, clock):
+    sleeper, ref = system.spawn(Recorder), system.spawn(Plain, blocking=True)
+    assert await ref.ask(Plain.call, lambda _: sleeper.ask(Recorder.run, asyncio.sleep, 60, 1)) == 1
+    assert clock.now() == pytest.approx(60)

@@ -7,7 +7,7 @@ import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactor import Actor, Deadlock, System, handler
+from reactor import Actor, Deadlock, System, batch_handler, handler
 from support import Gate, Recorder, hold, outcome
 
 
@@ -160,3 +160,44 @@ async def test_a_wait_over_30_seconds_is_logged_once_with_who_waits_on_whom(syst
         "run of Hop '/one' has not returned",
     ]
     assert await outcome(reply) is TimeoutError
+
+
+@pytest.mark.parametrize("asks_first", [True, False])
+async def test_a_child_that_asks_its_restarting_parent(system, clock, logs, asks_first):
+    parent = system.spawn(Hop)
+    child, gate = await parent.ask(Hop.child), Gate()
+
+    async def ask_parent():
+        await gate()
+        return await parent.ask(Hop.notes)
+
+    reply = child.ask(Hop.run, ask_parent)
+    parent.tell(Hop.run, asyncio.sleep, 1)
+    parent.tell(Hop.call, int, "boom")
+    await clock.advance(0.5 if asks_first else 1.5)
+    gate.open()
+    assert await outcome(reply) is Deadlock
+    assert await parent.ask(Hop.notes) == []
+    assert clock.now() < 2
+    assert logs.take("boom")
+
+
+async def test_a_cycle_through_a_pools_batch(system):
+    class Bulk(Actor):
+        @batch_handler()
+        async def call_back(self, refs):
+            await refs[0].ask(Hop.notes)
+
+    hop, pool = system.spawn(Hop), system.pool(Bulk, size=2)
+    assert await outcome(hop.ask(Hop.run, pool.ask, Bulk.call_back, hop)) is Deadlock
+
+
+async def test_a_cycle_that_closes_when_a_pools_other_member_stops(system, clock):
+    class Quitter(Hop):
+        async def quit_later(self):
+            await asyncio.sleep(1)
+            self.ref.stop()
+
+    pool = system.pool(Quitter, size=2)
+    pool.tell(Quitter.quit_later)
+    assert await outcome(pool.ask(Hop.visit, [pool])) is Deadlock

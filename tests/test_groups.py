@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reactor import ActorStopped, MailboxFull, Restart, System
+from reactor import ActorStopped, MailboxFull, Restart, System, batch_handler
 from support import Counter, Gate, Recorder, fail, hold, outcome
 
 
@@ -221,3 +221,55 @@ async def test_dead_letters_can_be_subscribed_to_and_do_not_breed(system):
     [letter] = await auditor.ask(Recorder.notes)
     assert letter == ("Counter '/gone'", "add", (1,), "the actor has stopped")
     assert system.dead_letters.count == 3
+
+
+async def test_members_own_messages_cannot_starve_the_pool(system, clock):
+    class Occupied(Member):
+        def on_start(self):
+            self.ref.tell(Occupied.again)
+
+        async def again(self):
+            await asyncio.sleep(1)
+            self.ref.tell(Occupied.again)
+
+    pool = system.pool(Occupied, size=2)
+    assert [await pool.ask(Member.note, n, timeout=1.5) for n in range(3)] == [0, 1, 2]
+
+
+async def test_a_pool_ends_with_its_last_members_crash(system, logs):
+    pool = system.pool(Member, size=1, restart=Restart(strategy="stop"))
+    pool.tell(Member.call, fail, KeyError("boom"))
+    with pytest.raises(ActorStopped) as caught:
+        await pool.ask(Member.me)
+    assert isinstance(caught.value.__cause__, KeyError)
+    assert logs.take("boom")
+
+
+async def test_stopping_a_pool_ends_its_members_backoff(system, clock, logs):
+    pool = system.pool(Member, size=1, restart=Restart(backoff=50))
+    pool.tell(Member.call, fail, KeyError("boom"))
+    queued = pool.ask(Member.note, 1)
+    await clock.advance(1)
+    await pool.stop()
+    assert (await queued, clock.now()) == (1, 1)
+    assert logs.take("boom")
+
+
+async def test_a_subscriber_that_cannot_take_it_does_not_stop_a_publication(system):
+    class Picky(Recorder):
+        @batch_handler()
+        def one(self, items):
+            pass
+
+    system.topic("t").subscribe(system.spawn(Picky), Picky.one)
+    system.topic("t").subscribe(later := system.spawn(Recorder), Recorder.call)
+    assert system.topic("t").publish(int, "1") == system.dead_letters.count == 1
+    await later.stop()
+
+
+async def test_a_dead_letter_subscriber_that_sheds_does_not_feed_on_itself(system):
+    auditor = system.spawn(Recorder, mailbox=50, shed_below=1)
+    system.dead_letters.subscribe(auditor, Recorder.note)
+    for number in range(51):
+        auditor.tell(Recorder.note, number)
+    assert system.dead_letters.count == 2

@@ -253,3 +253,40 @@ async def test_each_member_of_a_cancelled_batch_is_a_dead_letter(system):
     await ref.stop(grace=0)
     assert [await outcome(reply) for reply in replies] == [ActorStopped] * 3
     assert system.dead_letters.count == 3
+
+
+async def test_an_unstash_reaches_a_handler_that_has_stashed_but_not_returned(system):
+    class Slow(Door):
+        @handler(reentrant=True)
+        async def enter_after(self, gate):
+            result = self.enter("in")
+            await gate()
+            return result
+
+    ref, gate = system.spawn(Slow), Gate()
+    reply = ref.ask(Slow.enter_after, gate)
+    await gate.reached.wait()
+    await ref.ask(Door.open)
+    gate.open()
+    assert await reply == "in"
+
+
+async def test_asks_that_have_timed_out_do_not_fill_the_stash(system, clock):
+    ref = system.spawn(Door, mailbox=2)
+    for _ in range(5):
+        assert await outcome(ref.ask(Door.enter, 1, timeout=1)) is TimeoutError
+
+
+@pytest.mark.parametrize(("cancel", "ticks"), [(False, ["tick"]), (True, [])])
+async def test_a_stashed_tick_is_still_its_timers(system, clock, cancel, ticks):
+    class Ticking(Door):
+        def begin(self):
+            return self.every(1, Door.enter, "tick")
+
+    ref = system.spawn(Ticking)
+    timer = await ref.ask(Ticking.begin)
+    await clock.advance(5.5)
+    if cancel:
+        timer.cancel()
+    await ref.ask(Door.open)
+    assert await ref.ask(Door.notes) == ticks

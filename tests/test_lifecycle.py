@@ -1,6 +1,7 @@
 """Spawning, hooks, stopping, and what a crash does."""
 
 import asyncio
+import copy
 import gc
 import weakref
 
@@ -374,3 +375,22 @@ async def test_cancelling_a_shutdown_ends_its_grace_but_completes_it(loop_factor
 def test_a_bad_system_option_is_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         System(**option)
+
+
+async def test_a_failed_init_frees_the_name_though_its_children_linger(system):
+    class Fails(Actor):
+        def __init__(self):
+            self.spawn(AsyncHooked, [])
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        system.spawn(Fails, name="n")
+    assert system.spawn(Counter, name="n") == system.lookup("n")
+
+
+async def test_a_copy_of_an_actor_has_only_its_state(system):
+    class Copied(Counter):
+        def snapshot(self):
+            return vars(copy.deepcopy(self))
+
+    assert await system.spawn(Copied, 3).ask(Copied.snapshot) == {"n": 3}

@@ -215,3 +215,16 @@ def test_a_child_forked_in_a_handler_ends_with_it(host, leave, status):
         {host}
     """))  # fmt: skip
     assert (done.stdout, done.stderr) == (f"{[status] * 3}\n", "")
+
+
+def test_a_system_closed_at_exit_still_runs_its_last_tasks():
+    done = python(*program("""
+        import atexit
+        class Last(reactor.Actor):
+            async def on_stop(self):
+                print(await self.system.tasks.call(int, "7"))
+        system = reactor.System().__enter__()
+        atexit.register(system.__exit__)
+        system.spawn(Last)
+    """))  # fmt: skip
+    assert (done.stdout, done.stderr) == ("7\n", "")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactor import System
+from reactor import System, Timer
 from reactor.testing import Clock, IdleAwareLoop
 from support import Recorder, fail, hold
 
@@ -105,6 +105,8 @@ async def test_bad_timers_are_refused(system):
             await ref.ask(method, seconds)
     with pytest.raises(TypeError, match="private"):
         ref.tell(Alarms._ring, 1)
+    with pytest.raises(TypeError, match="comes from"):
+        Timer()
     (await ref.ask(Alarms.once, float("inf"))).cancel()
 
 
@@ -129,3 +131,10 @@ async def test_many_timers_due_at_once_do_not_hold_the_loop(system, clock):
     assert len(seen) < 20_000
     await clock.advance(0)
     assert len(seen) == 20_000
+
+
+async def test_years_of_virtual_time(system, clock):
+    ref, year = system.spawn(Alarms, seen := []), 365 * 86400
+    await ref.ask(Alarms.often, year)
+    await clock.advance(3 * year + 1)
+    assert [round(time / year, 6) for _, time in seen] == [1, 2, 3]

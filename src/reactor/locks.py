@@ -169,7 +169,9 @@ class Lock:
     def _release(self, claim: _Claim) -> None:
         """Give it back, or leave the line."""
         with self._locks._guard:
-            state = self._locks._states[self._name]
+            state = self._locks._states.get(self._name)
+            if state is None or not (claim.granted or claim in state.line):
+                return  # it was passed over, as its loop had closed
             if claim.granted:
                 del state.holders[claim]
                 state.free += claim.weight

@@ -69,6 +69,12 @@ class Actor:
         system: System = cell_of(self).host.system
         return system
 
+    def __getstate__(self) -> object:
+        """A copy or a pickle has the actor's state, and is no actor itself."""
+        state = super().__getstate__()
+        attributes = {name: value for name, value in vars(self).items() if name != "_reactor_cell"}
+        return (attributes, state[1]) if isinstance(state, tuple) else attributes  # with slots
+
     @built_in
     def spawn(
         self,

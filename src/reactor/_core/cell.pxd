@@ -24,9 +24,9 @@ cdef class Cell(Runner):
     cdef RunQueue queue
     cdef Handler last_handler
     cdef Py_ssize_t serial
-    cdef public bint stopping
+    cdef public bint stopping, awaits_children
     cdef readonly bint is_entity
-    cdef bint step_due, reports_rest
+    cdef bint step_due, reports_rest, owes_turn
 
     cpdef construct(self)
     cpdef Cell find(self, key)
@@ -49,7 +49,7 @@ cdef class Cell(Runner):
     @cython.final
     cdef accept(self, ReplyCore reply)
     @cython.locals(notice=Notice)
-    cpdef notify(self, Handler handler, tuple args, context, claim)
+    cpdef notify(self, Handler handler, tuple args, context, claim, on_end)
     @cython.locals(victim=Message)
     cdef bint shed_for(self, Message message) except -1
     cdef shed(self, Message message)
@@ -58,8 +58,11 @@ cdef class Cell(Runner):
     cpdef refuse_queued(self)
     @cython.locals(message=Message)
     cpdef stash_running(self)
+    @cython.locals(message=Message)
+    cpdef unstash(self)
     @cython.final
     cdef wake_for_message(self)
+    cdef Message work_for(self, Cell child)
     cdef bint can_handle(self) except -1
     cdef handle_next(self)
     @cython.final

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import lifecycle, primitives, special, supervision
+from reactor._core import deadlock, lifecycle, primitives, special, supervision
 from reactor._core.handlers import ABSENT, ActorType, Handler
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message, ReplyCore
@@ -41,6 +41,8 @@ class Cell(Runner):
     stopping: bool
     is_entity: bool
     reports_rest: bool
+    owes_turn: bool  # a pool member whose last message was its own
+    awaits_children: bool  # the lifecycle is waiting for them to stop
 
     def __init__(
         self,
@@ -132,7 +134,8 @@ class Cell(Runner):
         inbox = self.thread.inbox
         target = self.find(key) or self
         with inbox.lock:
-            full = target.mailbox.is_full_from_afar() and not target.stopping and not inbox.closed
+            full = target.mailbox.is_full_from_afar(message.handler.priority)
+            full = full and not target.stopping and not inbox.closed
             if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
                 target.mailbox.posted += 1
                 return
@@ -147,6 +150,7 @@ class Cell(Runner):
     def collect(self, posted: tuple[object, Message, Mailbox]) -> None:
         """Take a tell from the inbox. Its sender has gone on, so it waits if there is no room."""
         key, message, counted_in = posted
+        counted_in.collected += 1
         target = self.route(key)
         if target.stopping or target.mailbox.size >= target.mailbox.capacity:
             reply = ReplyCore(self.thread)
@@ -155,7 +159,6 @@ class Cell(Runner):
         else:
             target.mailbox.push(message)
             target.wake_for_message()
-        counted_in.collected += 1
 
     def request(
         self,
@@ -203,12 +206,17 @@ class Cell(Runner):
             self.wake_for_message()
 
     def notify(
-        self, handler: Handler, args: tuple[Any, ...], context: Context, claim: Callable[[], bool]
+        self,
+        handler: Handler,
+        args: tuple[Any, ...],
+        context: Context,
+        claim: Callable[[], bool],
+        on_end: Callable[[], object] | None,
     ) -> None:
         if not self.stopping:
             notice = Notice.__new__(Notice)
             notice.prepare(handler, ABSENT, ABSENT, args, context)
-            notice.claim = claim
+            notice.claim, notice.on_end = claim, on_end
             self.mailbox.push(notice)
             self.wake_for_message()
 
@@ -268,6 +276,8 @@ class Cell(Runner):
         if message is None or message.handler.is_hook or type(message) is Batch:
             raise RuntimeError("only a handler can stash, and only its own single message")
         if self.stash is not None and len(self.stash) >= self.mailbox.capacity:
+            self.stash = special.still_wanted(self.stash)
+        if self.stash is not None and len(self.stash) >= self.mailbox.capacity:
             self.thread.dead_letters.record(
                 self, message.handler.name, message.arguments(), "the stash is full"
             )
@@ -275,6 +285,8 @@ class Cell(Runner):
         message.stashed = True
 
     def unstash(self) -> None:
+        for message in self.overlapping or ():
+            message.unstashed = message.stashed  # it joins the stash only when its handler returns
         stash, self.stash = self.stash, None
         if stash is not None:
             for message in stash[::-1]:
@@ -304,7 +316,14 @@ class Cell(Runner):
         return self.mailbox.size > 0 and self.steps is None and self.reentered < MAX_REENTERED
 
     def handle_next(self) -> None:
-        self.deliver(self.take_next())
+        shared = (
+            self.parent.work_for(self) if self.reports_rest and self.parent is not None else None
+        )
+        self.deliver(self.take_next() if shared is None else shared)
+
+    def work_for(self, child: Cell) -> Message | None:
+        """What a child that `reports_rest` should handle before the next message of its own."""
+        return None
 
     def take_next(self) -> Message:
         message = self.mailbox.pop()
@@ -363,14 +382,22 @@ class Cell(Runner):
             self.settle()
 
     def blockers(self, reply: ReplyCore) -> list[Message]:
-        if reply.is_stop:
-            return self.under_way_below()
         if reply.runner is not None:
             return [reply]
+        if self.needs_all(reply):
+            return self.under_way_below()
         current = self.current
         if current is None or current.runner is None or not current.handler.exclusive:
             return []
         return [current]
+
+    def needs_all(self, reply: ReplyCore) -> bool:
+        return reply.is_stop or self.awaits_children
+
+    def check_waits_below(self) -> None:
+        """For when waits that had a way out may have lost it."""
+        for message in self.under_way_below():
+            deadlock.recheck(message)
 
     def under_way_below(self) -> list[Message]:
         messages = self.under_way()
@@ -403,6 +430,14 @@ class Cell(Runner):
     def as_sibling(self) -> list[Cell]:
         """The actors that restart when a sibling's crash takes this cell with it."""
         return [self]
+
+    def began_to_stop(self) -> None:
+        pass
+
+    def free_name(self) -> None:
+        if self.parent is not None and self.parent.children is not None and self.name is not None:
+            self.parent.children[self] = self.parent.children.pop(self.name)
+            self.name = None
 
     def child_ended(self, child: Cell) -> None:
         if self.steps is not None:

@@ -33,6 +33,7 @@ class DeadLetters:
     def __init__(self) -> None:
         self.count = 0
         self._lock = threading.RLock()
+        self._publishers: set[int] = set()
         self._window_end = 0.0
         self._lines_left = 0
         self._unlogged = 0
@@ -58,9 +59,19 @@ class DeadLetters:
         if logged:
             self.flush()
             logger.warning("dead letter: %s to %s: %s", method, recipient, reason)
-        # A dead letter about a dead letter would breed another.
-        if self.topic.subscribers and not (args and type(args[0]) is DeadLetter):
-            self.topic.publish(DeadLetter(str(recipient), method, args, reason))
+        if self.topic.subscribers:
+            self._publish(DeadLetter(str(recipient), method, args, reason))
+
+    def _publish(self, letter: DeadLetter) -> None:
+        # One that is about a dead letter, or was shed to make room for one, would breed another.
+        thread = threading.get_ident()
+        if thread in self._publishers or (letter.args and type(letter.args[0]) is DeadLetter):
+            return
+        self._publishers.add(thread)
+        try:
+            self.topic.publish(letter)
+        finally:
+            self._publishers.discard(thread)
 
     def flush(self) -> None:
         """Log how many letters the rate limit has kept out of the log."""

@@ -3,10 +3,15 @@ cimport cython
 from reactor._core.message cimport Message, ReplyCore
 
 
-@cython.locals(following=list)
 cpdef check(Message waiter)
+cpdef recheck(Message waiter)
+cdef bint is_stuck(Message waiter) except -1
 @cython.locals(reply=ReplyCore)
 cdef list blockers_of(Message handler)
 @cython.locals(followed=list, blockers=list)
 cdef bint can_go_on(Message handler, set path, set stuck, int depth) except -1
-cdef str describe_cycle(Message handler)
+@cython.locals(reply=ReplyCore)
+cdef bint needs_all(Message handler) except -1
+cdef list trail_from(Message handler)
+@cython.locals(handler=Message)
+cdef break_wait(list trail)

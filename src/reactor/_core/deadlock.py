@@ -14,9 +14,20 @@ MAX_BRANCHINGS = 100  # pools and stops on one path; beyond that it is a matter 
 
 
 def check(waiter: Message) -> None:
-    following = blockers_of(waiter)
-    if following and not can_go_on(waiter, set(), set(), 0) and waiter.awaiting is not None:
-        waiter.awaiting.give_up(Deadlock(describe_cycle(waiter)))
+    if is_stuck(waiter):
+        break_wait(trail_from(waiter))
+
+
+def recheck(waiter: Message) -> None:
+    """For a wait that has not just begun. It may only be behind a cycle, and is then left."""
+    if is_stuck(waiter):
+        trail = trail_from(waiter)
+        if trail[-1] is waiter:
+            break_wait(trail)
+
+
+def is_stuck(waiter: Message) -> bool:
+    return bool(blockers_of(waiter)) and not can_go_on(waiter, set(), set(), 0)
 
 
 def blockers_of(handler: Message) -> list[Message] | None:
@@ -38,7 +49,7 @@ def can_go_on(handler: Message, path: set[Message], stuck: set[Message], depth: 
             followed.append(handler)
             if len(blockers) == 1:
                 handler = blockers[0]
-            elif handler.awaiting is not None and handler.awaiting.is_stop:
+            elif needs_all(handler):
                 for blocker in blockers:
                     if not can_go_on(blocker, path, set(), depth + 1):
                         break
@@ -54,13 +65,28 @@ def can_go_on(handler: Message, path: set[Message], stuck: set[Message], depth: 
         path.difference_update(followed)
 
 
-def describe_cycle(handler: Message) -> str:
-    steps: dict[Message, str] = {}
-    while handler not in steps:
-        stop = handler.awaiting is not None and handler.awaiting.is_stop
-        steps[handler] = message.describe_handler(handler) + (" -(stop)-> " if stop else " -> ")
+def needs_all(handler: Message) -> bool:
+    reply: ReplyCore | None = handler.awaiting
+    return reply is not None and reply.recipient is not None and reply.recipient.needs_all(reply)
+
+
+def trail_from(handler: Message) -> list[Message]:
+    """The stuck handlers that it leads to, up to the first that comes again."""
+    seen: dict[Message, None] = {}
+    while handler not in seen:
+        seen[handler] = None
         blockers = blockers_of(handler) or []
         if len(blockers) > 1:
             blockers = [each for each in blockers if not can_go_on(each, set(), set(), 0)]
         handler = blockers[0]
-    return "".join(steps.values()) + message.describe_handler(handler)
+    return [*seen, handler]
+
+
+def break_wait(trail: list[Message]) -> None:
+    steps = []
+    for handler in trail:
+        steps.append(message.describe_handler(handler))
+        steps.append("-(stop)->" if needs_all(handler) else "->")
+    handler = trail[0]
+    if handler.awaiting is not None:
+        handler.awaiting.give_up(Deadlock(" ".join(steps[:-1])))

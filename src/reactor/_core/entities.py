@@ -116,6 +116,8 @@ class EntitiesCore:
     """The compiled part of `Entities`."""
 
     def __init__(self, group: EntityGroup) -> None:
+        if group is None:
+            raise TypeError("Entities come from System.entities")
         self._group = group
 
     def __getitem__(self, key: Any) -> Any:

@@ -94,7 +94,7 @@ class Life:
     grace: Grace | None = None  # of its stop
     waiters: list[ReplyCore] | None = None
     observers: dict[object, Callable[[], object]] | None = None  # called at its end
-    watching: dict[object, list[Cell]] | None = None  # by Ref; each list is one watch of one cell
+    watching: dict[object, list[Cell]] | None = None  # by Ref
     ending = False
     ended = False
 

@@ -80,6 +80,7 @@ def stop(cell: Cell, grace: float, waiter: ReplyCore | None = None) -> None:
     if life.grace is None:
         life.grace = Grace(cell, _enforce)
     life.grace.shorten(grace)
+    cell.began_to_stop()
     cell.wake()
 
 
@@ -181,7 +182,7 @@ def _backing_off(cell: Cell, seconds: float) -> Iterator[None]:
         cell.wake()
 
     timer = cell.thread.loop.call_later(seconds, end, context=cell.thread.context)
-    while not over and not cell.stopping:
+    while not (over or cell.stopping or (cell.parent is not None and cell.parent.stopping)):
         yield
     timer.cancel()
 
@@ -225,7 +226,12 @@ def _letting_go(cell: Cell, error: BaseException | None, grace: Grace) -> Iterat
     while cell.overlapping or cell.holds_resources():
         yield
     _end_timers_and_watches(cell)
-    yield from _stopping_children(cell, grace)
+    if cell.children:
+        cell.awaits_children = True
+        if cell.mailbox.size or cell.stash:  # in a restart, a child may be waiting in there
+            cell.check_waits_below()
+        yield from _stopping_children(cell, grace)
+        cell.awaits_children = False
 
 
 def _end_timers_and_watches(cell: Cell) -> None:

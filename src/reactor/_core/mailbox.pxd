@@ -33,7 +33,7 @@ cdef class Mailbox(Lane):
     cdef prepare(self, Py_ssize_t capacity)
     cdef bint push_if_room(self, Message message) except -1
     @cython.locals(load=Py_ssize_t)
-    cdef bint is_full_from_afar(self) noexcept
+    cdef bint is_full_from_afar(self, long priority) noexcept
     cdef bint sheds(self) noexcept
     cdef bint has_line_at(self, long priority) except -1
     cdef push(self, Message message)

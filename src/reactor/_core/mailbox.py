@@ -98,10 +98,12 @@ class Mailbox(Lane):
         self.push(message)
         return True
 
-    def is_full_from_afar(self) -> bool:
-        # Only the owner can shed, so a mailbox that does is allowed as much again on its way.
+    def is_full_from_afar(self, priority: int) -> bool:
         load = self.size + self.waiting + self.posted - self.collected
-        return load >= self.capacity * (2 if self.sheds() else 1)
+        if not self.sheds():
+            return load >= self.capacity
+        # Only the owner can shed, so more may be on the way, and more still of what it keeps.
+        return load >= self.capacity * (2 if priority < self.shed_below else 3)
 
     def sheds(self) -> bool:
         return self.shed_below != NEVER_SHED

@@ -15,6 +15,7 @@ cdef class Recipient(Runnable):
     cdef hand_off(self, ReplyCore reply)
     cdef withdraw(self, ReplyCore reply)
     cdef list blockers(self, ReplyCore reply)
+    cdef bint needs_all(self, ReplyCore reply) except -1
     cdef check_for_deadlock(self, Message waiter)
 
 
@@ -25,7 +26,7 @@ cdef class Message:
     cdef object context
     cdef Message next
     cdef readonly bint interrupted
-    cdef bint stashed
+    cdef bint stashed, unstashed
     cdef double interrupted_at
     cdef readonly Recipient runner
     cdef object task

@@ -28,7 +28,11 @@ class Recipient(Runnable):
         raise NotImplementedError
 
     def blockers(self, reply: ReplyCore) -> list[Message]:
-        """The handlers in the reply's way: all must end for a stop, any one for a message."""
+        """The handlers that are in the reply's way."""
+        raise NotImplementedError
+
+    def needs_all(self, reply: ReplyCore) -> bool:
+        """Whether all its blockers must end, and not just one of them."""
         raise NotImplementedError
 
     def check_for_deadlock(self, waiter: Message) -> None:
@@ -48,6 +52,7 @@ class Message:
     interrupted: bool  # its task was cancelled by us
     interrupted_at: float
     stashed: bool  # its handler has asked for it to be kept
+    unstashed: bool  # and `unstash` has been called since
     # While its handler is async and under way:
     runner: Recipient | None
     task: Any

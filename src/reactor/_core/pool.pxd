@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor._core cimport spawning
+from reactor._core cimport spawning, special
 from reactor._core.cell cimport Cell
 from reactor._core.message cimport Message, ReplyCore
 from reactor._core.spawning cimport SpawnOptions
@@ -11,6 +11,8 @@ cdef class PoolCell(Cell):
 
     @cython.locals(member=Cell)
     cdef handle_next(self)
+    @cython.locals(shared=Message, own=Message)
+    cdef Message work_for(self, Cell child)
     @cython.locals(member=Cell, blockers=list)
     cdef list blockers(self, ReplyCore reply)
 

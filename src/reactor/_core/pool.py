@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from reactor._core import lifecycle, spawning
+from reactor._core import lifecycle, spawning, special
 from reactor._core.cell import Cell
+from reactor._core.life import life_of
 from reactor._core.message import Message, ReplyCore
 from reactor._core.spawning import SpawnOptions
 
@@ -33,9 +34,26 @@ class PoolCell(Cell):
             member.deliver(self.take_next())
             member.settle()
 
+    def work_for(self, child: Cell) -> Message | None:
+        """By priority, and then by turns, so that a member's own timers cannot starve the pool."""
+        shared, own = self.mailbox.peek(), child.mailbox.peek()
+        if shared is None or own is None or self.steps is not None or child.stopping:
+            return None
+        if shared.handler.priority + child.owes_turn <= own.handler.priority:
+            child.owes_turn = True
+            return None
+        child.owes_turn = False
+        shared = self.take_next()
+        self.settle()
+        return shared
+
     def blockers(self, reply: ReplyCore) -> list[Message]:
-        if reply.is_stop or reply.runner is not None:
+        if self.needs_all(reply) or reply.runner is not None:
             return Cell.blockers(self, reply)
+        if reply.handler.batch_limit:
+            for running in self.under_way_below():
+                if special.is_batch_with(running, reply):
+                    return [running]
         blockers: list[Message] = []
         for member in (self.children or {}).values():
             in_the_way = member.blockers(reply)
@@ -43,6 +61,10 @@ class PoolCell(Cell):
                 return in_the_way
             blockers += in_the_way
         return blockers
+
+    def began_to_stop(self) -> None:
+        for member in lifecycle.children_of(self):
+            member.wake()  # one that is backing off is needed for what is queued
 
     def as_sibling(self) -> list[Cell]:
         return lifecycle.children_of(self)
@@ -53,7 +75,11 @@ class PoolCell(Cell):
 
     def child_ended(self, child: Cell) -> None:
         self.resting.pop(child, None)
-        if not self.children and self.steps is None:  # each has stopped itself
+        if self.children and not self.stopping:
+            self.check_waits_below()
+        elif not self.children and self.steps is None:  # each has stopped by itself
+            if life_of(self).failure is None:
+                life_of(self).failure = life_of(child).failure
             self.stopping = True
             self.refuse_queued()
             lifecycle.stop(self, self.host.grace)

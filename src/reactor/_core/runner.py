@@ -49,6 +49,9 @@ class Runner(Recipient):
     def crashed(self, where: str, error: BaseException) -> None:
         raise NotImplementedError
 
+    def unstash(self) -> None:
+        raise NotImplementedError
+
     def stopped_error(self) -> ActorStopped:
         raise NotImplementedError
 
@@ -203,6 +206,9 @@ class Runner(Recipient):
             if self.stash is None:
                 self.stash = []
             self.stash.append(message)
+            if message.unstashed:
+                message.unstashed = False
+                self.unstash()
         elif type(message) is Message:
             # Nothing else refers to a tell that has been handled, so the next can reuse it.
             if thread.spare_count < SPARE_MESSAGES and not message.interrupted:
@@ -268,6 +274,8 @@ class Runner(Recipient):
         logger.error("%s of %s ignores cancellation and is left behind", message.handler.name, self)
         if message is self.current:
             self.instance = None  # no hook may run beside it
+            if self.worker is not None:
+                self.worker = self.worker.replacement()
         self.release(message)
         self.give_back(message, "the handler was left behind", self.stopped_error())
         self.handler_ended()

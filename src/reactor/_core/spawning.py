@@ -121,6 +121,7 @@ def launch(cell: Cell, options: SpawnOptions, defer: bool) -> None:
             finally:
                 cell.busy = False
     except BaseException:
+        cell.free_name()  # now, though children that it made may take a while to stop
         cell.refuse_queued()
         lifecycle.stop(cell, 0)
         raise

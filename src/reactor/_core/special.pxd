@@ -7,7 +7,7 @@ from reactor._core.message cimport Message
 
 @cython.final
 cdef class Notice(Message):
-    cdef object claim
+    cdef object claim, on_end
 
 
 cdef class Batch(Message):
@@ -22,4 +22,8 @@ cdef class Batch(Message):
 
 @cython.locals(member=Message, members=list, items=list, batch=Batch, _=long)
 cdef Message batch_from(Message first, Mailbox mailbox)
+@cython.locals(message=Message)
+cdef list still_wanted(list messages)
 cdef check_batch_arguments(Handler handler, tuple args)
+@cython.locals(batch=Batch)
+cdef bint is_batch_with(Message running, Message member) except -1

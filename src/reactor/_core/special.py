@@ -12,11 +12,19 @@ from reactor._core.message import Message
 class Notice(Message):
     """It passes the bound, and its source can still take it back: `claim` is asked at its turn."""
 
-    claim: Callable[[], bool] | None
+    claim: Callable[[], bool]
+    on_end: Callable[[], object] | None  # once its handler is through with it
 
     def is_unwanted(self) -> bool:
-        claim, self.claim = self.claim, None  # once: it may be stashed and come round again
-        return claim is not None and not claim()
+        return not self.claim()
+
+    def returned(self, value: object) -> None:
+        if self.on_end is not None:
+            self.on_end()
+
+    def raised(self, error: BaseException) -> bool:
+        self.returned(None)
+        return False
 
     def may_be_shed(self) -> bool:
         return False
@@ -70,3 +78,18 @@ def batch_from(first: Message, mailbox: Mailbox) -> Message:
 def check_batch_arguments(handler: Handler, args: tuple[object, ...]) -> None:
     if len(args) != 1:
         raise TypeError(f"{handler.name} is a batch handler; send it one item, not {len(args)}")
+
+
+def still_wanted(messages: list[Message]) -> list[Message]:
+    wanted = []
+    for message in messages:
+        if not message.is_unwanted():
+            wanted.append(message)
+    return wanted
+
+
+def is_batch_with(running: Message, member: Message) -> bool:
+    if type(running) is not Batch:
+        return False
+    batch = running
+    return member in batch.members

@@ -13,7 +13,7 @@ from reactor._core.cell import Cell
 from reactor._core.handlers import Handler
 from reactor._core.scheduler import ActorThread, Runnable
 
-SLACK = 1e-6  # of a tick, so that the error of a float sum cannot move a timer to the next
+SLACK = 1e-3  # of a tick, so that the error of a float sum cannot move a timer to the next
 SHORTEST_PERIOD = 0.001
 
 
@@ -30,8 +30,11 @@ class Timer:
     _tick: int
     _previous: Timer | None  # a ring of those in one bucket; None when it is in none
     _following: Timer | None
-    _queued: bool
+    _queued: bool  # a tick is in the mailbox or the stash, or is being handled
     _cancelled: bool
+
+    def __init__(self) -> None:
+        raise TypeError("a Timer comes from Actor.after or Actor.every")
 
     def cancel(self) -> None:
         """From any thread. A call that is already in the mailbox is withdrawn too."""
@@ -42,11 +45,19 @@ class Timer:
         else:
             thread.inbox.post(Timer.cancel, self)
 
+    def __copy__(self) -> Timer:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Timer:
+        return self
+
     def _claim(self) -> bool:
+        return not self._cancelled
+
+    def _handled(self) -> None:
         self._queued = False
         if not self._period:
             self._timers.retire(self)
-        return not self._cancelled
 
 
 primitives.start_blank(Timer)
@@ -167,7 +178,7 @@ class Timers(Runnable):
         if not timer._queued:
             timer._queued = True
             context = primitives.copy_of(timer._context)
-            timer._cell.notify(timer._handler, timer._args, context, timer._claim)
+            timer._cell.notify(timer._handler, timer._args, context, timer._claim, timer._handled)
 
     def close(self) -> None:
         if self.alarm is not None:

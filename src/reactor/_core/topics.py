@@ -46,7 +46,7 @@ class Topic:
         calls.wait_for_call(self._thread, partial(self._leave, cell, key, ref))
 
     def publish(self, *args: Any) -> int:
-        """Tell every subscriber, without waiting. Returns how many had room.
+        """Tell every subscriber, without waiting. Returns how many did not refuse it.
 
         The publication is a dead letter for one whose mailbox is full.
         """
@@ -55,8 +55,8 @@ class Topic:
             try:
                 ref.tell(method, *args)
                 told += 1
-            except MailboxFull:
-                self._thread.dead_letters.record(ref, method.__name__, args, "the mailbox is full")
+            except (MailboxFull, TypeError) as error:  # the latter from a batch handler
+                self._thread.dead_letters.record(ref, method.__name__, args, str(error))
         return told
 
     def _add(self, cell: Cell, key: object, ref: Ref[Any], method: object) -> None:

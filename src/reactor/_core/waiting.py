@@ -120,7 +120,13 @@ def _subscribe(reply: ReplyCore, callback: Callable[[], object]) -> None:
     thread = reply.thread
     waiter = on_this_thread.message if on_this_thread.thread is thread else None
 
+    def resume() -> None:
+        thread.offloaded += 1
+
     def subscribe(reply: ReplyCore) -> None:
+        if waiter is not None:  # its thread has nothing to do until the reply is over
+            thread.offloaded -= 1
+            reply.subscribe(resume)
         reply.subscribe(callback)
         reply.waited_for(waiter)
 

@@ -19,16 +19,23 @@ def watch(watcher: Cell, target: Cell, ref: object) -> None:
     life = life_of(watcher)
     if life.watching is None:
         life.watching = {}
-    watching, entry = life.watching, [target]
-    if life.ended or watching.setdefault(ref, entry) is not entry:
+    watching = life.watching
+    targets = watching.setdefault(ref, [])  # an entity may have ended and begun again
+    if life.ended or target in targets:
         return
+    targets.append(target)
     context = contextvars.copy_context()
 
     def claim() -> bool:
-        return watching.get(ref) is entry and watching.pop(ref) is entry
+        if watching.get(ref) is not targets:
+            return False
+        targets.remove(target)
+        if not targets:
+            del watching[ref]
+        return True
 
     def notify() -> None:
-        watcher.notify(hook, (ref, life_of(target).failure), context, claim)
+        watcher.notify(hook, (ref, life_of(target).failure), context, claim, None)
 
     life_of(target).observe(watcher, notify)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from reactor._core import forking
 from reactor._core.log import logger
+from reactor._core.reply import Reply
 from reactor._core.waiting import on_this_thread
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Worker:
         self._runner = runner
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._unfinished = 0
+        self._replaced = False
         # A daemon, so that a handler that was left behind cannot keep the process alive.
         self._thread = threading.Thread(target=self._serve, name=f"reactor {runner}", daemon=True)
         self._thread.start()
@@ -61,13 +63,21 @@ class Worker:
         if not self._unfinished:
             self._thread.join()
 
+    def replacement(self) -> Worker:
+        """For a restart that must not queue behind a handler that was left behind."""
+        self.close()
+        self._runner.thread.offloaded -= self._unfinished
+        self._replaced = True
+        return Worker(self._runner)
+
     def _count(self, change: int) -> None:
         self._unfinished += change
         self._runner.thread.offloaded += change
 
     def _finish(self, job: Job) -> None:
-        self._count(-1)
-        self._runner.on_task_done(job)
+        if not self._replaced:
+            self._count(-1)
+            self._runner.on_task_done(job)
 
     def _serve(self) -> None:
         on_this_thread.thread = self._runner.thread
@@ -75,6 +85,8 @@ class Worker:
             on_this_thread.message = job.message
             try:
                 job.value = Context.run(*job.call)
+                if isinstance(job.value, Reply):
+                    job.value = job.value.result()
             except BaseException as error:
                 job.error = error
             if self._runner.thread.forked:

@@ -97,7 +97,20 @@ class Dispatcher:
             pool.ready.append(work)
             needed = pool.needs_thread()
         if needed:
-            pool.executor.submit(self.serve, pool)
+            self.call_thread(pool)
+
+    def call_thread(self, pool: Pool) -> None:
+        turn = [pool]  # whoever takes it serves: a submit that fails may still have been queued
+        try:
+            pool.executor.submit(self.serve_once, turn)
+        except RuntimeError:  # no more threads, or the interpreter is exiting
+            self.serve_once(turn)
+
+    def serve_once(self, turn: list[Pool]) -> None:
+        with self.lock:
+            pool = turn.pop() if turn else None
+        if pool is not None:
+            self.serve(pool)
 
     def done(self, work: Work) -> None:
         with self.lock:
@@ -124,7 +137,7 @@ class Dispatcher:
                     work = pool.ready.popleft()
                 needed = pool.needs_thread()
             if needed:
-                pool.executor.submit(self.serve, pool)
+                self.call_thread(pool)
             if work is None:
                 self.start(following)
             else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import queue
 import time
 from collections.abc import Callable
 from typing import Any
@@ -72,8 +73,12 @@ class Schedule:
             self._due += (max(late, 0) // self._period + 1) * self._period
             self._arm()
         if self._job is None or self._job.done():  # a beat that finds it running is skipped
-            self._job = self._submit()
-            self._job.add_done_callback(self._report)
+            try:
+                self._job = self._submit()
+            except queue.Full:
+                logger.exception("the scheduled task %s was not run", self._name)
+            else:
+                self._job.add_done_callback(self._report)
 
     def _report(self, job: Any) -> None:
         if not job.cancelled() and job.exception() is not None:

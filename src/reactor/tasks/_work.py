@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Hashable
 from contextvars import copy_context
 from inspect import CO_COROUTINE, iscoroutinefunction
+from threading import current_thread, main_thread
 from types import CoroutineType, FunctionType
 from typing import Any
 
@@ -49,7 +50,7 @@ class Work:
                 raise TypeError(f"{self} returned a coroutine; pass the async function itself")
         except BaseException as error:
             self.finish(None, error)
-            if self.place == "direct" and not isinstance(error, Exception):
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
                 raise
         else:
             self.finish(value, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import selectors
 import threading
 import time
@@ -47,6 +48,11 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._now if self.virtual else time.monotonic() - self._origin
 
+    def use_virtual_time(self) -> None:
+        """From the next whole millisecond, to which timers round."""
+        self._now = math.ceil(self.time() * 1000) / 1000
+        self.virtual = True
+
     def resume_real_time(self) -> None:
         """Carry on from the present virtual time at the real pace."""
         self._origin = time.monotonic() - self.time()
@@ -77,6 +83,8 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
             return 0
         if self.virtual and timeout is not None:
             self._now += timeout
+            # Months on, the loop's usual nanosecond is lost in the float, and no timer is due.
+            self._clock_resolution = max(1e-9, 2 * math.ulp(self._now))
             return 0
         return timeout
 
@@ -128,10 +136,11 @@ class Clock:
             )
         loop.systems.add(system)
         self._loop = loop
+        self._start = loop.time()
 
     def now(self) -> float:
-        """Seconds since the loop was made."""
-        return self._loop.time()
+        """Seconds since the clock was made."""
+        return round(self._loop.time() - self._start, 6)
 
     async def advance(self, seconds: float) -> None:
         """Let that time pass, running all that falls due in it, in order and to the end."""

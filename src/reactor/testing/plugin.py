@@ -39,8 +39,7 @@ def system(request: pytest.FixtureRequest, crashes: list[Crash]) -> Iterator[Sys
     marker = item.get_closest_marker("reactor")
     system = System(**(marker.kwargs if marker else {}), on_crash=crashes.append)
     ours = _is_ours_to_run(item)
-    virtual = ours and "clock" in request.fixturenames
-    with asyncio.Runner(loop_factory=lambda: IdleAwareLoop(virtual)) as runner:
+    with asyncio.Runner(loop_factory=IdleAwareLoop) as runner:
         loop: Any = runner.get_loop()
         with contextlib.nullcontext(runner.run) if ours else _on_a_thread(loop) as run:
             run(system.__aenter__())
@@ -62,6 +61,8 @@ def clock(request: pytest.FixtureRequest, system: System) -> Clock:
     """Puts the test on virtual time."""
     if RUN not in request.node.stash:
         pytest.fail("clock needs an async test that no other plugin runs", pytrace=False)
+    loop: Any = system.loop
+    loop.use_virtual_time()
     return Clock(system)
 
 
