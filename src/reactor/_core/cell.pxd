@@ -44,7 +44,7 @@ cdef class Cell(Runner):
     @cython.final
     @cython.locals(reply=ReplyCore, sending=Message, is_current=bint)
     cdef ReplyCore request(
-        self, key, method, first, second, tuple rest, double deadline, bint is_ask
+        self, key, method, first, second, tuple rest, timeout, bint is_ask
     )
     @cython.final
     cdef accept(self, ReplyCore reply)

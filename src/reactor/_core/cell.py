@@ -167,7 +167,7 @@ class Cell(Runner):
         first: object,
         second: object,
         rest: tuple[Any, ...],
-        deadline: float,
+        timeout: float | None,
         is_ask: bool,
     ) -> ReplyCore:
         thread = self.thread
@@ -178,7 +178,9 @@ class Cell(Runner):
         if handler.batch_limit:
             special.check_batch_arguments(handler, reply.arguments())
         reply.thread = thread
-        reply.recipient, reply.deadline, reply.is_ask = self, deadline, is_ask
+        reply.recipient, reply.is_ask = self, is_ask
+        if timeout is not None:
+            reply.expire_in(timeout)
         if is_current:
             sending: Message | None = thread.starting
             if sending is None and thread.suspended:
@@ -308,6 +310,11 @@ class Cell(Runner):
         if self.steps is not None:
             self.step_due = True
         self.settle()
+
+    def carry_on(self) -> None:
+        if self.can_handle() and not self.step_due and self.thread.may_continue():
+            self.work_once()
+        self.handler_ended()
 
     def crashed(self, where: str, error: BaseException) -> None:
         supervision.crash(self, where, error)

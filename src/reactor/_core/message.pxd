@@ -57,6 +57,7 @@ cdef class ReplyCore(Message):
     cdef list callbacks
 
     cpdef succeed(self, value)
+    cdef expire_in(self, double seconds)
     cdef finish(self, int state, value)
     cdef bint is_awaitable(self) except -1
     cpdef waited_for(self, Message waiter)

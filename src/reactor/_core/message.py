@@ -195,6 +195,12 @@ class ReplyCore(Message):
             self.recipient.withdraw(self)
         self.finish(FAILED, error)
 
+    def expire_in(self, seconds: float) -> None:
+        if seconds != seconds:
+            raise ValueError("timeout must be a number of seconds, not NaN")
+        if seconds < 1e9:  # beyond that is never, and more than a loop's timers can hold
+            self.deadline = (self.thread.clock() + max(seconds, 0)) or -1.0
+
     def expire(self) -> None:
         self.give_up(self.timeout_error())
 

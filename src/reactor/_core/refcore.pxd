@@ -7,4 +7,3 @@ cdef class RefCore:
 
 
 cdef tuple address_of(RefCore ref)
-cdef double deadline_in(Cell cell, double seconds) except? -2

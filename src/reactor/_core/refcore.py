@@ -29,8 +29,7 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
-        deadline = 0.0 if timeout is None else deadline_in(self._cell, timeout)
-        return self._cell.request(self._key, method, first, second, rest, deadline, False)
+        return self._cell.request(self._key, method, first, second, rest, timeout, False)
 
     def ask(
         self,
@@ -42,8 +41,7 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
-        deadline = 0.0 if timeout is None else deadline_in(self._cell, timeout)
-        return self._cell.request(self._key, method, first, second, rest, deadline, True)
+        return self._cell.request(self._key, method, first, second, rest, timeout, True)
 
     def stop(self, *, grace: float | None = None) -> Any:
         """Refuse new messages, handle those queued, stop the children and run `on_stop`.
@@ -94,11 +92,3 @@ def _stop(cell: Cell, key: object, grace: float, reply: ReplyCore) -> None:
         reply.succeed(None)
     else:
         lifecycle.stop(target, grace, reply)
-
-
-def deadline_in(cell: Cell, seconds: float) -> float:
-    if seconds != seconds:
-        raise ValueError("timeout must be a number of seconds, not NaN")
-    if seconds >= 1e9:  # that is never, and more than a loop's timers can hold
-        return 0
-    return (cell.thread.clock() + max(seconds, 0)) or -1.0

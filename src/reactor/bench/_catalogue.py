@@ -33,6 +33,7 @@ def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
         "ask-suspend": actors.ask_suspend,
         "tell": actors.tell,
         "tell-async": actors.tell_async,
+        "tell-suspend": actors.tell_suspend,
         "ring": actors.ring,
         "spawn": actors.spawn_many,
         "fan-in": programs.fan_in,

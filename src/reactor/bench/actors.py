@@ -132,6 +132,11 @@ async def tell_async(spawn: Spawn, seconds: float) -> Sample:
     return await _tells(spawn(Counter), Counter.add_async, seconds)
 
 
+async def tell_suspend(spawn: Spawn, seconds: float) -> Sample:
+    """tell to a handler that suspends, in bursts of 1,000"""
+    return await _tells(spawn(Counter), Counter.add_after_yield, seconds)
+
+
 async def ring(spawn: Spawn, seconds: float) -> Sample:
     """a token's hops round a ring of 503 actors"""
     links = [spawn(Link, index) for index in range(RING_SIZE)]
