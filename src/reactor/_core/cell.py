@@ -311,11 +311,6 @@ class Cell(Runner):
             self.step_due = True
         self.settle()
 
-    def carry_on(self) -> None:
-        if self.can_handle() and not self.step_due and self.thread.may_continue():
-            self.work_once()
-        self.handler_ended()
-
     def crashed(self, where: str, error: BaseException) -> None:
         supervision.crash(self, where, error)
 

@@ -22,7 +22,6 @@ cdef class Runner(Recipient):
     cdef Message current
 
     cdef handler_ended(self)
-    cdef carry_on(self)
     cpdef unstash(self)
     @cython.final
     @cython.locals(start=double)

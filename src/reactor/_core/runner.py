@@ -46,10 +46,6 @@ class Runner(Recipient):
         """A suspended handler has ended, or has been left behind."""
         raise NotImplementedError
 
-    def carry_on(self) -> None:
-        """The same, from within the handler's Task, where the next one may start at once."""
-        raise NotImplementedError
-
     def crashed(self, where: str, error: BaseException) -> None:
         raise NotImplementedError
 
@@ -181,7 +177,7 @@ class Runner(Recipient):
         if message.task is not None:  # else it has not suspended, or was left behind
             self.release(message)
             self.handler_returned(message, value)
-            self.carry_on()
+            self.handler_ended()
 
     def on_task_raising(self, message: Message, error: BaseException) -> None:
         self.leave_if_forked(error)
