@@ -53,6 +53,7 @@ cdef enum:
     MAX_EVENTS = 256
     MAX_BUFFERS = 64
     MAX_READ = 256 * 1024
+    BYTES_PER_POLL = 128 * 1024
     LARGE_COPY = 32 * 1024
     ACCEPTS_PER_POLL = 64
 
@@ -83,6 +84,8 @@ cdef inline ssize_t write_from(int descriptor, iovec *parts, size_t count) noexc
 cdef class EpollHandler:
     cdef int epoll
     cdef bint polling
+    cdef int batch  # how many events the next poll takes
+    cdef ssize_t bytes_read  # in this poll
     # The kernel holds borrowed pointers. `registrations` owns each until it is closed, and
     # `retired` from then to the end of the poll, whose events may still point to it.
     cdef set registrations
@@ -94,6 +97,7 @@ cdef class EpollHandler:
         self.epoll = epoll_create1(EPOLL_CLOEXEC)
         if self.epoll < 0:
             raise os_error(errno)
+        self.batch = MAX_EVENTS
         self.registrations = set()
         self.retired = []
 
@@ -114,10 +118,11 @@ cdef class EpollHandler:
         return registration
 
     def poll(self):
-        cdef int index, count = epoll_wait(self.epoll, self.events, MAX_EVENTS, 0)
+        cdef int index, count = epoll_wait(self.epoll, self.events, self.batch, 0)
         if count < 0 and errno != EINTR:
             raise os_error(errno)
         self.polling = True
+        self.bytes_read = 0
         try:
             for index in range(count):
                 (<EpollRegistration>self.events[index].data.ptr).ready(self.events[index].events)
@@ -125,6 +130,12 @@ cdef class EpollHandler:
             self.polling = False
             if self.retired:
                 self.retired.clear()
+        # What a turn reads should still be in the cache when it is written. The kernel goes round
+        # the ready sockets, so a small batch is fair.
+        if self.bytes_read > BYTES_PER_POLL:
+            self.batch = max(count * BYTES_PER_POLL // self.bytes_read, 2)
+        elif count == self.batch and self.bytes_read * 2 <= BYTES_PER_POLL:
+            self.batch = min(count * 2, MAX_EVENTS)
 
     def close(self):
         if self.epoll >= 0:
@@ -265,6 +276,7 @@ cdef class EpollRegistration:
         if count == 0:
             self.read_size = 0
             self.update_interest()
+        self.handler.bytes_read += count
         self.received(PyBytes_FromStringAndSize(scratch, count))
         return 0
 
