@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import statistics
 import time
 
 import pytest
@@ -80,6 +82,7 @@ class Laborious(ChannelsActor):
     def on_message(self, channel, line):
         spin(20e-6)
         self.tally["channel"] += 1
+        self.tally["marks"].append(self.tally["state"])
         if self.tally["channel"] == 5000:
             self.enough.set()
 
@@ -89,7 +92,7 @@ class Laborious(ChannelsActor):
 
 @pytest.mark.parametrize(("io_ratio", "least", "most"), [(20, 2, 8), (50, 0.5, 2), (80, 0.1, 0.5)])
 async def test_io_ratio_divides_a_busy_thread(loop_factory, io_ratio, least, most):
-    tally, enough = {"state": 0, "channel": 0}, asyncio.Event()
+    tally, enough = {"state": 0, "channel": 0, "marks": []}, asyncio.Event()
     async with System(io_ratio=io_ratio) as system:
         server = await system.listen(Laborious, "tcp://:0", tally, enough, codec=Lines)
         with peer_of(server) as peer:
@@ -97,7 +100,10 @@ async def test_io_ratio_divides_a_busy_thread(loop_factory, io_ratio, least, mos
             system.spawn(Restless, tally).tell(Restless.again, 20e-6)
             assert await server.workers[0].ask(Laborious.count) < 5000  # its mailbox is served too
             await enough.wait()
-            assert least < tally["state"] / tally["channel"] < most
+            # The median over short stretches, so that being descheduled now and then is no matter.
+            marks = tally["marks"][:5000:100]
+            shares = [(after - before) / 100 for before, after in itertools.pairwise(marks)]
+            assert least < statistics.median(shares) < most
 
 
 async def test_an_idle_system_uses_no_cpu(system, transport):

@@ -70,6 +70,15 @@ def test_the_bound_and_the_order_hold_across_threads():
         assert ref.ask(Recorder.notes).result() == list(range(10))
 
 
+def test_tells_to_a_stopped_actor_do_not_pile_up_in_the_inbox():
+    with System() as system:
+        gone = system.spawn(Counter)
+        gone.stop().result()
+        with blocked(system.spawn(Recorder)):
+            gone.tell(Counter.add, 1)
+            assert system.dead_letters.count == 1
+
+
 def test_timeouts_hold_while_the_loop_is_blocked_and_the_ask_is_skipped():
     with System() as system:
         ref = system.spawn(Recorder)

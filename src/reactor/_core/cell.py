@@ -132,13 +132,17 @@ class Cell(Runner):
 
     def tell_from_afar(self, key: object, message: Message) -> None:
         inbox = self.thread.inbox
-        target = self.find(key) or self
-        with inbox.lock:
-            full = target.mailbox.is_full_from_afar(message.handler.priority)
-            full = full and not target.stopping and not inbox.closed
-            if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
-                target.mailbox.posted += 1
-                return
+        target = self.find(key)
+        if target is None or target.stopping:
+            target = self  # an entity's group, which may start it afresh
+        full = False
+        # The sender does the refusing, or it could fill the inbox faster than the owner refuses.
+        if not target.stopping:
+            with inbox.lock:
+                full = target.mailbox.is_full_from_afar(message.handler.priority)
+                if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
+                    target.mailbox.posted += 1
+                    return
         self.thread.refuse_if_forked()
         if not full:
             target.refuse(message)
