@@ -41,19 +41,20 @@ cdef class ActorThread:
     cdef Py_ssize_t spawned, spare_count
     cdef object spare_message
     cdef dict task_options
-    cdef bint turn_requested, in_turn, backlog_served, staying_awake
-    cdef object requested_turn_callback, stay_awake_callback, poll
+    cdef bint turn_requested, in_turn, backlog_served, staying_awake, submit_requested
+    cdef object requested_turn_callback, stay_awake_callback, poll, submit
 
     cpdef bint is_current(self) except -1
     cpdef catch_up(self)
     cdef schedule(self, RunQueue queue, Runnable item)
     cdef request_turn(self)
+    cdef submit_io(self)
     cdef bint slice_spent(self) noexcept
     cdef void read_time(self) noexcept
     cpdef running_message(self)
     cdef bint may_continue(self) except -1
     cpdef start_task(self, coroutine, context)
-    @cython.locals(budget=double, start=double)
+    @cython.locals(budget=double, start=double, work=Py_ssize_t)
     cdef turn(self, bint readable)
     @cython.locals(end=double)
     cdef run_actors(self, RunQueue queue, double budget)

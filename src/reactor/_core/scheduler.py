@@ -108,6 +108,10 @@ class ActorThread:
         self.stay_awake_callback = self.stay_awake
         self.requested_turn_callback = self.on_requested_turn
         self.poll = io.poll
+        self.submit: Any = getattr(io, "submit", None)
+        self.submit_requested = False
+        if self.submit is not None:
+            io.start_batching(self.request_submit)  # type: ignore[attr-defined]
         io.start(self.watch)
 
     def watch(self, descriptor: int) -> None:
@@ -143,6 +147,16 @@ class ActorThread:
         if not self.turn_requested and not self.in_turn:
             self.loop.call_soon(self.requested_turn_callback, context=self.context)
             self.turn_requested = True
+
+    def request_submit(self) -> None:
+        self.submit_requested = True
+        self.request_turn()
+
+    def submit_io(self) -> None:
+        """Have a transport that batches hand over its operations now."""
+        if self.submit is not None:
+            self.submit_requested = False
+            self.submit()
 
     def slice_spent(self) -> bool:
         return self.time >= self.deadline
@@ -227,11 +241,14 @@ class ActorThread:
                     budget = max((primitives.now() - start) * self.state_share, ACTOR_SLICE)
             self.run_actors(self.state_actors, budget)
             self.flush()
+            if self.submit_requested:
+                self.submit_io()
         finally:
             self.in_turn = False
             self.deadline = 0
             self.task_options["context"] = None
-            if self.state_actors.size() or self.channel_actors.size() or self.flushes.size():
+            work = self.state_actors.size() + self.channel_actors.size() + self.flushes.size()
+            if work or self.submit_requested:
                 self.request_turn()
 
     def run_actors(self, queue: RunQueue, budget: float) -> None:

@@ -202,8 +202,12 @@ class Connection(Runnable):
         return count > 0
 
     def flush_all(self) -> None:
-        while self.flush_once():
-            pass
+        """Give the kernel all that it takes without waiting."""
+        sent = -1
+        while sent != self.outbound.sent:
+            sent = self.outbound.sent
+            if not self.flush_once() and self.flushing:
+                self.thread.submit_io()
 
     def flushed(self, count: int) -> None:
         self.flushing = False

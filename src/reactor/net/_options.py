@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from reactor._core.calls import check_seconds
-from reactor.net._codec import Codec, Pipeline
+from reactor.net._codec import Codec
 
 CodecOption = Callable[[], Codec] | Sequence[Callable[[], Codec]] | None
 
@@ -18,6 +18,23 @@ def check_count(name: str, value: int) -> int:
     return value
 
 
+def factories_of(codec: CodecOption) -> list[Callable[[], Codec]]:
+    factories = [] if codec is None else list(codec) if isinstance(codec, Sequence) else [codec]
+    if not all(map(callable, factories)):
+        raise TypeError(
+            f"codec must be a factory such as Lines, called once per connection; got {codec!r}"
+        )
+    return factories
+
+
+def new_codecs(factories: list[Callable[[], Codec]], host: str | None) -> list[Codec]:
+    """A server's codecs, or those of a client of `host`."""
+    codecs = [factory() for factory in factories]
+    if host is None:
+        return codecs
+    return [each.for_client(host) if hasattr(each, "for_client") else each for each in codecs]
+
+
 class ChannelOptions:
     def __init__(
         self,
@@ -27,13 +44,7 @@ class ChannelOptions:
         close_timeout: float,
         fast_open: bool,
     ) -> None:
-        self.factories = (
-            [] if codec is None else list(codec) if isinstance(codec, Sequence) else [codec]
-        )
-        if not all(map(callable, self.factories)):
-            raise TypeError(
-                f"codec must be a factory such as Lines, called once per connection; got {codec!r}"
-            )
+        self.factories = factories_of(codec)
         self.inflight = check_count("inflight", inflight)
         self.write_limit = check_count("write_limit", write_limit)
         self.close_timeout = check_seconds("close_timeout", close_timeout)
@@ -41,6 +52,4 @@ class ChannelOptions:
 
     def new_codec(self) -> Codec | None:
         codecs = [factory() for factory in self.factories]
-        if len(codecs) > 1:
-            return Pipeline(codecs)
         return codecs[0] if codecs else None

@@ -1,6 +1,7 @@
 """Tools for testing actors. `reactor.testing.plugin` gives them to pytest as fixtures."""
 
+from reactor.net._memory import MemoryChannel
 from reactor.testing._loop import Clock, IdleAwareLoop, run_until_idle
 from reactor.testing._probe import Call, Probe
 
-__all__ = ["Call", "Clock", "IdleAwareLoop", "Probe", "run_until_idle"]
+__all__ = ["Call", "Clock", "IdleAwareLoop", "MemoryChannel", "Probe", "run_until_idle"]

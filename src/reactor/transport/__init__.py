@@ -3,9 +3,20 @@
 from reactor._errors import TransportError
 from reactor._mode import follow_mode
 from reactor.transport._discovery import TransportInfo, choose_transport, list_transports
-from reactor.transport._spi import IoHandle, IoHandler, IoRegistration, TransportFactory
+from reactor.transport._spi import (
+    BatchingIoHandler,
+    DatagramHandle,
+    DatagramRegistration,
+    IoHandle,
+    IoHandler,
+    IoRegistration,
+    TransportFactory,
+)
 
 __all__ = [
+    "BatchingIoHandler",
+    "DatagramHandle",
+    "DatagramRegistration",
     "IoHandle",
     "IoHandler",
     "IoRegistration",

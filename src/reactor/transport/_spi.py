@@ -31,6 +31,39 @@ class IoHandle(Protocol):
         """The socket is closed and its buffers are let go. This is the last callback."""
 
 
+class DatagramHandle(Protocol):
+    """The core's side of a UDP socket."""
+
+    def received(self, datagrams: list[tuple[bytes, Any]]) -> None:
+        """One or more whole datagrams, each with its sender as `recvfrom` would give it."""
+
+    def writable(self) -> None:
+        """There is room again after a `send` that returned 0."""
+
+    def failed(self, error: OSError) -> None:
+        """A read met an error, such as the refusal of an earlier datagram. Reading goes on."""
+
+    def closed(self) -> None:
+        """The socket is closed. This is the last callback."""
+
+
+class DatagramRegistration(Protocol):
+    """The transport's side of a UDP socket, which the core has bound or connected."""
+
+    def read(self, reading: bool) -> None:
+        """Start or pause reading. Reads under way still arrive."""
+
+    def send(self, datagrams: list[tuple[bytes, Any]]) -> int:
+        """Send the first few of 1 to 64 datagrams now, and return how many that was.
+
+        An address is numeric, or None for the peer of a connected socket. 0 means that there is no
+        room and `writable` will follow. `OSError` means that the first one was not sent.
+        """
+
+    def close(self) -> None:
+        """Stop reading and close the socket. Called once; `closed` may come from within."""
+
+
 class IoRegistration(Protocol):
     """The transport's side of a socket."""
 
@@ -38,7 +71,7 @@ class IoRegistration(Protocol):
         """Accept connections on a bound, listening socket until it fails or is closed."""
 
     def connect(self, address: Any) -> None:
-        """Connect to a numeric socket address. May raise `OSError`."""
+        """Connect to a numeric address or the path of a Unix socket. May raise `OSError`."""
 
     def read(self, size: int) -> None:
         """Keep reading, about `size` bytes at a time; 0 pauses. Reads under way still arrive."""
@@ -64,16 +97,36 @@ class IoHandler(Protocol):
         """
 
     def register(self, sock: socket, handle: IoHandle) -> IoRegistration:
-        """Take over a non-blocking socket. The core still sets options and calls `shutdown`."""
+        """Take over a non-blocking stream socket.
+
+        The core still sets options, calls `shutdown`, and between flushes calls `sendfile`.
+        """
+
+    def register_datagram(self, sock: socket, handle: DatagramHandle) -> DatagramRegistration:
+        """Take over a non-blocking UDP socket. A handler without this method has no UDP."""
 
     def poll(self) -> None:
         """Make the callbacks that are due, without blocking. Work left over stays readable."""
 
     def close(self) -> None:
-        """Release the handler. Every registration has been closed."""
+        """Release the handler. Each registration has been told to close; finish them first."""
 
     def abandon(self) -> None:
         """In a forked child: close every descriptor, and touch nothing the parent shares."""
+
+
+class BatchingIoHandler(IoHandler, Protocol):
+    """A handler that queues its operations, and gives the kernel a turn's worth in one call."""
+
+    def start_batching(self, request_submit: Callable[[], None]) -> None:
+        """Comes before `start`. Call `request_submit` when the first operation is queued."""
+
+    def submit(self) -> None:
+        """Hand over what is queued, and make the callbacks of whatever completes at once.
+
+        It is called at the end of a turn, if requested, and whenever the core must know at once
+        whether a flush has gone out. From within a callback it makes no further callbacks.
+        """
 
 
 class TransportFactory(ABC):

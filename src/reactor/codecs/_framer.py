@@ -1,0 +1,140 @@
+"""`Framer`: the buffering that every codec of a byte stream needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from reactor.net import CodecError
+
+INCOMPLETE = object()
+MAX_SIZE = 16 * 1024 * 1024
+
+
+class _Incomplete(BaseException):
+    """Leaves `parse`. It is no `Exception`, so that a codec's own `except` lets it pass."""
+
+
+class Framer:
+    """A base for codecs that cut a stream into messages. Write `parse` and `encode`.
+
+    `parse` is called once for each message, when the actor is ready for it. If it asks for bytes
+    that have not come, it is left, and called again from the message's start once they have.
+    """
+
+    # A subclass in this package may instead read `_data` from `_position`, move that on, and return
+    # `_need(...)` or `_need_separator(...)`, which spares it the exception.
+
+    def __init__(self, max_size: int = MAX_SIZE) -> None:
+        self.max_size = check_limit("max_size", max_size)
+        self._data = b""
+        self._position = 0
+        self._start = 0  # of the message that `parse` is reading
+        self._backlog: bytearray | None = None  # all the input, while it is too little to parse
+        self._needed = 0  # the length that the backlog must reach
+        self._separator: bytes | None = None  # or what must arrive before that
+
+    def parse(self) -> Any:
+        """Take one message's bytes and return the message, or a signal."""
+        raise NotImplementedError(f"{type(self).__name__} has no parse()")
+
+    def encode(self, message: Any, /) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no encode()")
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes."""
+        if count < 0:
+            raise CodecError(f"a length of {count} bytes")
+        if count > self.max_size - (self._position - self._start):
+            raise CodecError(f"a message is longer than {self.max_size} bytes")
+        end = self._position + count
+        if end > len(self._data):
+            self._position = self._start
+            self._need(end - self._start)
+            raise _Incomplete
+        data = self._data[self._position : end]
+        self._position = end
+        return data
+
+    def take_until(self, separator: bytes, limit: int | None = None) -> bytes:
+        """The bytes before the next `separator`, at most `limit` of them. It is taken too."""
+        room = self.max_size - (self._position - self._start)
+        if limit is not None and limit < room:
+            room = limit
+        stop = self._position + room + len(separator)
+        end = self._data.find(separator, self._position, stop)
+        if end < 0:
+            if len(self._data) >= stop:
+                raise CodecError(f"no {separator!r} within {room} bytes")
+            self._position = self._start
+            self._need_separator(separator, stop - self._start)
+            raise _Incomplete
+        data = self._data[self._position : end]
+        self._position = end + len(separator)
+        return data
+
+    def _need(self, count: int) -> object:
+        """Do not parse again until there are `count` bytes from `_position` on."""
+        self._backlog = bytearray(memoryview(self._data)[self._position :])
+        self._data = b""
+        self._position = 0
+        self._needed = count
+        self._separator = None
+        return INCOMPLETE
+
+    def _need_separator(self, separator: bytes, count: int) -> object:
+        """As `_need`, but parse again sooner if the separator arrives."""
+        self._need(count)
+        self._separator = separator
+        return INCOMPLETE
+
+    def decode(self, data: Any, /) -> Iterable[Any]:
+        backlog = self._backlog
+        if backlog is None:
+            self._data = data if type(data) is bytes else bytes(memoryview(data))
+            self._position = 0
+            return self
+        known = len(backlog)
+        backlog += data
+        if len(backlog) >= self._needed or (
+            self._separator is not None
+            and backlog.find(self._separator, max(known - len(self._separator) + 1, 0)) >= 0
+        ):
+            self._data = bytes(backlog)
+            self._backlog = None
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._position < len(self._data):
+            self._start = self._position
+            try:
+                message = self.parse()
+            except _Incomplete:
+                message = INCOMPLETE
+            if message is not INCOMPLETE:
+                return message
+        self._data = b""  # an idle connection holds no input
+        self._position = 0
+        raise StopIteration
+
+    def finish(self) -> Iterable[Any]:
+        left = len(self.detach())
+        if left:
+            raise CodecError(f"the stream ended {left} bytes into a message")
+        return ()
+
+    def detach(self) -> bytes:
+        left = self._data[self._position :] if self._backlog is None else bytes(self._backlog)
+        self._data = b""
+        self._position = 0
+        self._backlog = None
+        return left
+
+
+def check_limit(name: str, value: Any) -> int:
+    if type(value) is not int or not 1 <= value < 2**62:
+        raise ValueError(f"{name} must be a positive integer, got {value!r}")
+    return value

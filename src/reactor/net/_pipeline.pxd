@@ -1,0 +1,61 @@
+cimport cython
+
+from reactor.net._signals cimport Deadline, Many, Ready, Send, Signal, Switch
+
+
+@cython.final
+cdef class Stage:
+    cdef Stage lower, upper
+    cdef readonly object codec
+    cdef public object timer
+    cdef object decode, encode, items
+    cdef bint has_barriers, has_pushes, handshaking, begun, finished
+
+    cdef hold(self, codec)
+    cdef bytes detach(self)
+    cdef take_over(self, bytes data)
+
+
+@cython.final
+cdef class Alarm(Signal):
+    cdef readonly Stage stage
+    cdef readonly object seconds
+
+
+cdef class Pipeline:
+    cdef readonly Stage bottom, top
+    cdef public bint ended, paired, finds_barriers, finds_pushes, barrier, pushed
+
+    @cython.locals(stage=Stage)
+    cpdef list stages(self)
+    @cython.locals(stage=Stage)
+    cdef stack(self, codecs)
+    @cython.locals(stage=Stage)
+    cpdef list settings(self, str name)
+    @cython.locals(stage=Stage)
+    cpdef bint is_handshaking(self) except -1
+    @cython.locals(stage=Stage)
+    cpdef Many begin(self)
+    cpdef Many expire(self, Stage stage)
+    @cython.locals(stage=Stage)
+    cpdef Many farewell(self, error)
+    @cython.locals(stage=Stage)
+    cpdef bytes replace(self, codecs, Py_ssize_t keep)
+    @cython.locals(stage=Stage)
+    cpdef cut(self, Py_ssize_t keep)
+    @cython.locals(stage=Stage)
+    cpdef feed(self, data)
+    @cython.locals(stage=Stage)
+    cpdef next(self)
+    @cython.locals(stage=Stage)
+    cdef Stage finish_one(self)
+    @cython.locals(stage=Stage, origin=Stage)
+    cpdef encode(self, message)
+    @cython.locals(below=Stage)
+    cdef descend(self, item, Stage origin, list found)
+    cdef gather(self, signals, Stage stage, list found)
+    cdef resolve(self, signal, Stage stage)
+
+
+cdef wire_item(item)
+cpdef bytes as_bytes(data)

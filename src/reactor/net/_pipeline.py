@@ -1,0 +1,268 @@
+"""A channel's stack of codecs. It turns bytes into messages, and messages into wire items.
+
+A wire item is `bytes`, a `File` or an async iterable. What leaves here as a signal needs no codec
+any more: a `Many` holds wire items and other such signals, and a `Switch` has been carried out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from reactor.net._file import File
+from reactor.net._signals import Deadline, Many, Ready, Send, Signal, Switch
+
+NOTHING = object()
+
+
+class Stage:
+    def __init__(self, codec: Any) -> None:
+        self.lower: Stage | None = None
+        self.upper: Stage | None = None
+        self.timer: Any = None  # of its `Deadline`; the channel owns it
+        self.hold(codec)
+
+    def hold(self, codec: Any) -> None:
+        self.codec = codec
+        self.decode = codec.decode
+        self.encode = codec.encode
+        self.items: Iterator[Any] | None = None  # what `decode` has yet to give
+        self.has_barriers = hasattr(codec, "is_barrier")
+        self.has_pushes = hasattr(codec, "is_reply")
+        self.handshaking = getattr(codec, "handshakes", False)
+        self.begun = self.finished = False
+
+    def detach(self) -> bytes:
+        if not hasattr(self.codec, "detach"):
+            raise TypeError(
+                f"{type(self.codec).__name__} has no detach(), so what it has read would be lost"
+            )
+        return bytes(self.codec.detach())
+
+    def take_over(self, data: bytes) -> None:
+        if data:
+            self.items = _lazily(self.decode, data)
+
+
+class Alarm(Signal):
+    """A `Deadline`, and whose it is."""
+
+    def __init__(self, stage: Stage, seconds: float | None) -> None:
+        self.stage = stage
+        self.seconds = seconds
+
+
+class Pipeline:
+    def __init__(self, codecs: Sequence[Any]) -> None:
+        self.bottom: Stage | None = None
+        self.top: Stage | None = None
+        self.ended = False  # no more input will come
+        self.paired = False
+        self.finds_barriers = self.finds_pushes = False  # each costs a call, so only on request
+        self.barrier = self.pushed = False  # of the last message; whoever takes it resets them
+        self.stack(codecs)
+
+    def stages(self) -> list[Stage]:
+        stages, stage = [], self.bottom
+        while stage is not None:
+            stages.append(stage)
+            stage = stage.upper
+        return stages
+
+    def stack(self, codecs: Sequence[Any]) -> None:
+        for codec in codecs:
+            stage = Stage(codec)
+            stage.lower = self.top
+            if self.top is None:
+                self.bottom = stage
+            else:
+                self.top.upper = stage
+            self.top = stage
+        self.paired = any(self.settings("paired"))
+
+    def settings(self, name: str) -> list[Any]:
+        """That attribute of each codec that has it, lowest first."""
+        found = []
+        for stage in self.stages():
+            if hasattr(stage.codec, name):
+                found.append(getattr(stage.codec, name))
+        return found
+
+    def is_handshaking(self) -> bool:
+        stage = self.bottom
+        while stage is not None and not stage.handshaking:
+            stage = stage.upper
+        return stage is not None
+
+    def begin(self) -> Many:
+        """Begin the codecs that are new, up to the first that is in a handshake."""
+        found: list[Any] = []
+        for stage in self.stages():
+            if not stage.begun:
+                stage.begun = True
+                if hasattr(stage.codec, "begin"):
+                    self.gather(stage.codec.begin(), stage, found)
+            if stage.handshaking:
+                break
+        return Many(*found)
+
+    def expire(self, stage: Stage) -> Many:
+        found: list[Any] = []
+        self.gather(stage.codec.expired(), stage, found)
+        return Many(*found)
+
+    def farewell(self, error: BaseException | None) -> Many:
+        found: list[Any] = []
+        for stage in self.stages()[::-1]:
+            if stage.begun and hasattr(stage.codec, "farewell"):
+                data = stage.codec.farewell(error)
+                if data is not None:
+                    self.descend(data, stage, found)
+        return Many(*found)
+
+    def replace(self, codecs: Sequence[Any], keep: int) -> bytes:
+        """Swap all but the lowest `keep` codecs. Gives the raw bytes to read again, if any."""
+        stages = self.stages()
+        if not 0 <= keep <= len(stages):
+            raise ValueError(f"keep must be from 0 to {len(stages)}, got {keep!r}")
+        left = b""
+        if keep < len(stages):
+            stage = stages[keep]
+            # Above the socket a codec is given whole messages, and need not hold anything back.
+            if not keep or hasattr(stage.codec, "detach"):
+                left = stage.detach()
+        if left and keep and not codecs:
+            raise ValueError(f"{len(left)} bytes of input would be left with no codec")
+        self.cut(keep)
+        self.stack(codecs)
+        if not keep:
+            return left
+        if left:
+            stage = self.stages()[keep]
+            stage.take_over(left)
+        return b""
+
+    def cut(self, keep: int) -> None:
+        """Let go of all but the lowest `keep` codecs."""
+        for stage in self.stages()[keep:][::-1]:
+            if stage.timer is not None:
+                stage.timer.cancel()
+            self.top = stage.lower
+            stage.lower = stage.upper = stage.items = stage.timer = None
+        if self.top is None:
+            self.bottom = None
+        else:
+            self.top.upper = None
+
+    # Inward
+
+    def feed(self, data: object) -> None:
+        """Only when `next` has given `NOTHING`, and there is a codec."""
+        stage: Stage = self.bottom  # type: ignore[assignment]
+        stage.items = iter(stage.decode(data))
+
+    def next(self) -> Any:
+        """A message, a signal or `NOTHING`."""
+        stage = self.top
+        while stage is not None:
+            item = NOTHING if stage.items is None else next(stage.items, NOTHING)
+            if item is NOTHING:
+                stage.items = None
+                stage = self.finish_one() if stage.lower is None and self.ended else stage.lower
+            elif isinstance(item, Signal):
+                return self.resolve(item, stage)
+            else:
+                if self.finds_barriers and stage.has_barriers and stage.codec.is_barrier(item):
+                    self.barrier = True
+                if self.finds_pushes and stage.has_pushes and not stage.codec.is_reply(item):
+                    self.pushed = True
+                if stage.upper is None:
+                    return item
+                stage = stage.upper
+                stage.items = iter(stage.decode(item))
+        return NOTHING
+
+    def finish_one(self) -> Stage | None:
+        for stage in self.stages():
+            if not stage.finished:
+                stage.finished = True
+                stage.items = iter(stage.codec.finish())
+                return stage
+        return None
+
+    # Outward
+
+    def encode(self, message: Any) -> Any:
+        """`bytes`, or else a `Many`."""
+        stage = self.top
+        origin = None
+        while stage is not None and not isinstance(message, Signal):
+            message = stage.encode(message)
+            origin, stage = stage, stage.lower
+        if type(message) is bytes:
+            return message
+        found: list[Any] = []
+        self.descend(message, origin, found)
+        return Many(*found)
+
+    def descend(self, item: Any, origin: Stage | None, found: list[Any]) -> None:
+        """Take what a codec gave, or with no origin what the actor did, down to the wire."""
+        below = self.top if origin is None else origin.lower
+        if type(item) is Many:
+            for part in item.items:
+                self.descend(part, origin, found)
+        elif isinstance(item, Signal):
+            found.append(self.resolve(item, origin))
+        elif below is not None:
+            self.descend(below.encode(item), below, found)
+        else:
+            found.append(item if type(item) is bytes else wire_item(item))
+
+    # Signals
+
+    def gather(self, signals: Iterable[Any], stage: Stage, found: list[Any]) -> None:
+        for signal in signals:
+            found.append(self.resolve(signal, stage))
+
+    def resolve(self, signal: Any, stage: Stage | None) -> Any:
+        kind = type(signal)
+        if kind is Send:
+            found: list[Any] = []
+            self.descend(signal.data, stage, found)
+            return Send(Many(*found), True) if signal.in_turn else Many(*found)
+        if kind is not Deadline and kind is not Ready and kind is not Switch and kind is not Many:
+            return signal
+        if stage is None or kind is Many:
+            raise TypeError(f"{kind.__name__} cannot be used here")
+        if kind is Deadline:
+            return Alarm(stage, signal.seconds)
+        if kind is Ready:
+            stage.handshaking = False
+            return Many(self.begin(), signal)
+        left = stage.detach()
+        stage.hold(signal.codec)
+        stage.take_over(left)
+        self.paired = any(self.settings("paired"))
+        return Many(Alarm(stage, None), signal, self.begin())
+
+
+def wire_item(item: Any) -> Any:
+    if hasattr(item, "__aiter__") or isinstance(item, File):
+        return item
+    return as_bytes(item)
+
+
+def as_bytes(data: Any) -> bytes:
+    if type(data) is bytes:
+        return data
+    try:
+        return memoryview(data).tobytes()
+    except TypeError:
+        raise TypeError(
+            f"cannot write {type(data).__name__}: pass bytes, or use a codec such as Lines"
+        ) from None
+
+
+def _lazily(decode: Any, data: bytes) -> Iterator[Any]:
+    return chain.from_iterable(map(decode, [data]))

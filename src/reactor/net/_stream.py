@@ -1,0 +1,79 @@
+"""`Stream`: a part of a message that is still arriving."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable
+from typing import Protocol, Self
+
+
+class Supplier(Protocol):
+    def more(self, feed: Feed) -> Awaitable[None]:
+        """From any thread: wait until the feed has a piece or has ended."""
+
+    def skip(self, feed: Feed) -> None:
+        """From any thread: no one will read the rest."""
+
+
+class Feed:
+    """The channel's end of a stream. It does not keep the `Stream` alive."""
+
+    def __init__(self) -> None:
+        self.pieces: deque[bytes] = deque()
+        self.supplier: Supplier | None = None
+        self.ended = False
+        self.error: BaseException | None = None
+
+    def put(self, data: bytes | None) -> None:
+        if data is None:
+            self.ended = True
+        elif data and not self.ended:
+            self.pieces.append(data)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.ended:
+            self.error = error
+            self.ended = True
+
+
+class Stream:
+    """Bytes that are read from the socket only as fast as they are taken, by `async for`.
+
+    A codec gives `Open(stream)`, then the message that holds it, then each `Piece`. What is left
+    of it is skipped when it is closed or dropped, or when the handler of its message has ended.
+    """
+
+    __module__ = "reactor.net"
+
+    def __init__(self) -> None:
+        self.feed = Feed()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        feed = self.feed
+        while True:
+            ended = feed.ended  # read first: the channel may be on another thread
+            if feed.pieces:
+                return feed.pieces.popleft()
+            if ended:
+                raise feed.error or StopAsyncIteration
+            if feed.supplier is None:
+                raise RuntimeError("the rest of this stream has not been fed to its channel")
+            await feed.supplier.more(feed)
+
+    async def read(self) -> bytes:
+        """All the rest."""
+        return b"".join([piece async for piece in self])
+
+    async def aclose(self) -> None:
+        self._skip()
+
+    def __del__(self) -> None:
+        self._skip()
+
+    def _skip(self) -> None:
+        supplier = self.feed.supplier
+        if supplier is not None:
+            supplier.skip(self.feed)
