@@ -11,8 +11,9 @@ from typing import Any
 
 import pytest
 
-from reactor import Crash, System
+from reactor import Crash, System, TransportError
 from reactor.testing import Clock, IdleAwareLoop, run_until_idle
+from reactor.transport import choose_transport
 
 Run = Callable[[Coroutine[Any, Any, Any]], Any]
 
@@ -22,8 +23,24 @@ SYSTEM = pytest.StashKey[System]()
 CRASHES = pytest.StashKey[list[Crash]]()
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # Here, since pytest reads the conftest.py of a `--pyargs` package after the command line.
+    parser.getgroup("reactor").addoption(
+        "--reactor-transport",
+        action="append",
+        dest="reactor_transports",
+        metavar="NAME",
+        help="a transport for reactor.testing.conformance; repeatable (default: all installed)",
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "reactor(**options): the options of this test's System")
+    try:
+        names = [choose_transport(name).name for name in config.option.reactor_transports or ()]
+    except TransportError as error:
+        raise pytest.UsageError(str(error).replace("transport=", "--reactor-transport")) from None
+    config.option.reactor_transports = list(dict.fromkeys(names))
 
 
 @pytest.fixture

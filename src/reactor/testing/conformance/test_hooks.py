@@ -9,7 +9,7 @@ import pytest
 
 from reactor.codecs import Codec, CodecError, Lines
 from reactor.net import ChannelsActor
-from support import Echo, Gate, Watch, Watched, peer_of
+from reactor.testing.conformance.support import Echo, Gate, Watch, Watched, peer_of
 
 pytestmark = pytest.mark.usefixtures("transport")
 

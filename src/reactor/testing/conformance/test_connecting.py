@@ -12,10 +12,10 @@ import time
 
 import pytest
 
-from reactor import ActorStopped, System
+from reactor import Actor, ActorStopped, System
 from reactor.codecs import Lines
 from reactor.net import ChannelsActor
-from support import Counter, Echo, Gate, Watch, Watched, outcome, peer_of
+from reactor.testing.conformance.support import Echo, Gate, Watch, Watched, outcome, peer_of
 
 pytestmark = pytest.mark.usefixtures("transport")
 
@@ -123,7 +123,7 @@ async def test_a_failed_listen_names_the_cause_and_leaves_nothing(system):
     with pytest.raises(TypeError, match="watch"):
         await system.listen(Echo, server.address)
     with pytest.raises(TypeError, match="ChannelsActor"):
-        await system.listen(Counter, server.address)
+        await system.listen(Actor, server.address)
     with pytest.raises(TypeError, match="factory"):
         await system.listen(Echo, server.address, Watch(), codec=Lines())
     for option in ("workers", "inflight", "write_limit", "close_timeout"):

@@ -10,7 +10,7 @@ import pytest
 
 from reactor.codecs import Codec, Lines
 from reactor.net import ChannelClosed, WriteLimitExceeded
-from support import Echo, Gate, Watch, Watched, outcome, peer_of
+from reactor.testing.conformance.support import Echo, Gate, Watch, Watched, outcome, peer_of
 
 pytestmark = pytest.mark.usefixtures("transport")
 

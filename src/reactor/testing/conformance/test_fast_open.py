@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import script
+from reactor.testing.conformance.support import script
 
 PROGRAM = """
     import asyncio, fcntl, socket, struct, reactor

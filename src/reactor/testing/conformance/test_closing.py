@@ -11,7 +11,7 @@ import pytest
 from reactor import ActorStopped, System
 from reactor.codecs import Lines
 from reactor.net import ChannelClosed
-from support import Echo, Gate, Watch, Watched, outcome, peer_of, spin
+from reactor.testing.conformance.support import Echo, Gate, Watch, Watched, outcome, peer_of, spin
 
 pytestmark = pytest.mark.usefixtures("transport")
 
