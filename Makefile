@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PLUGINS = $(if $(filter Linux,$(shell uname -s)),./src/transports/epoll)
 HEADLINE = ask ask-chain ask-suspend tell tell-async ring spawn echo echo-1 echo-64k idle-actor idle-connection
 SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f \
-	\( -name '*.py' -o -name '*.pxd' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
+	\( -name '*.py' -o -name '*.px[di]' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
 
 .PHONY: run test test-compiled test-interpreted test-tooling lint bench clean
 

@@ -1,21 +1,8 @@
 # cython: language_level=3, binding=False, auto_pickle=False, freethreading_compatible=True
-"""Level-triggered epoll behind the SPI. An event allocates nothing but the bytes that it read.
+"""Level-triggered epoll behind the SPI. An event allocates nothing but the bytes that it read."""
 
-No call here blocks. Those that can take a while (a large copy, an accept) release the GIL; for
-the rest, getting it back from a busy thread would cost far more than the call.
-"""
-
-cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.errno cimport EAGAIN, ECONNABORTED, EINPROGRESS, EINTR, errno
-from libc.stdint cimport uint32_t
-from libc.string cimport memset
-from posix.uio cimport iovec
-from posix.unistd cimport close as close_descriptor
-
-import os
-from socket import SO_ERROR, SOL_SOCKET
+include "sockets.pxi"
+include "datagrams.pxi"
 
 
 cdef extern from "<sys/epoll.h>" nogil:
@@ -35,49 +22,10 @@ cdef extern from "<sys/epoll.h>" nogil:
     int epoll_wait(int epoll, epoll_event *events, int capacity, int timeout)
 
 
-cdef extern from "<sys/socket.h>" nogil:
-    struct msghdr:
-        iovec *msg_iov
-        size_t msg_iovlen
-
-    enum:
-        MSG_NOSIGNAL, SOCK_CLOEXEC, SOCK_NONBLOCK
-
-    int accept4(int descriptor, void *address, void *length, int flags)
-    ssize_t recv(int descriptor, void *buffer, size_t size, int flags)
-    ssize_t send(int descriptor, const void *buffer, size_t size, int flags)
-    ssize_t sendmsg(int descriptor, const msghdr *message, int flags)
-
-
 cdef enum:
     MAX_EVENTS = 256
-    MAX_BUFFERS = 64
-    MAX_READ = 256 * 1024
     BYTES_PER_POLL = 128 * 1024
-    LARGE_COPY = 32 * 1024
     ACCEPTS_PER_POLL = 64
-
-
-cdef os_error(int code):
-    return OSError(code, os.strerror(code))
-
-
-cdef inline ssize_t read_into(int descriptor, char *buffer, size_t size) noexcept nogil:
-    cdef ssize_t count = recv(descriptor, buffer, size, 0)
-    return count if count >= 0 else -errno
-
-
-cdef inline ssize_t write_from(int descriptor, iovec *parts, size_t count) noexcept nogil:
-    cdef msghdr message
-    cdef ssize_t sent
-    if count == 1:
-        sent = send(descriptor, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
-    else:
-        memset(&message, 0, sizeof(message))
-        message.msg_iov = parts
-        message.msg_iovlen = count
-        sent = sendmsg(descriptor, &message, MSG_NOSIGNAL)
-    return sent if sent >= 0 else -errno
 
 
 @cython.final
@@ -90,6 +38,7 @@ cdef class EpollHandler:
     # `retired` from then to the end of the poll, whose events may still point to it.
     cdef set registrations
     cdef list retired
+    cdef DatagramBatches batches  # made for the first UDP socket
     cdef epoll_event events[MAX_EVENTS]
     cdef char scratch[MAX_READ]
 
@@ -109,13 +58,16 @@ cdef class EpollHandler:
         watch(self.epoll)
 
     def register(self, sock, handle):
-        cdef EpollRegistration registration = EpollRegistration.__new__(EpollRegistration)
-        registration.handler = self
-        registration.sock = sock
-        registration.descriptor = sock.fileno()
-        registration.handle = handle
-        self.registrations.add(registration)
-        return registration
+        cdef EpollStream stream = EpollStream.__new__(EpollStream)
+        stream.handle = handle
+        return stream.join(self, sock)
+
+    def register_datagram(self, sock, handle):
+        cdef EpollDatagrams datagrams = EpollDatagrams.__new__(EpollDatagrams)
+        if self.batches is None:
+            self.batches = DatagramBatches()
+        datagrams.socket = DatagramSocket(self.batches, sock, handle)
+        return datagrams.join(self, sock)
 
     def poll(self):
         cdef int index, count = epoll_wait(self.epoll, self.events, self.batch, 0)
@@ -148,13 +100,77 @@ cdef class EpollHandler:
         self.close()
 
 
-@cython.final
 cdef class EpollRegistration:
+    """A socket's entry in the epoll set."""
+
     cdef EpollHandler handler
-    cdef object sock, handle, received
-    cdef list unsent
+    cdef object sock
     cdef int descriptor
     cdef uint32_t interest
+
+    cdef join(self, EpollHandler handler, sock):
+        self.handler = handler
+        self.sock = sock
+        self.descriptor = sock.fileno()
+        handler.registrations.add(self)
+        return self
+
+    cdef int leave(self) except -1:
+        # Leave the epoll set first: closing does not, while a forked child holds the socket.
+        self.wait_for(0)
+        if self.handler.polling:
+            self.handler.retired.append(self)
+        self.handler.registrations.discard(self)
+        self.sock.close()
+        return 0
+
+    cdef int wait_for(self, uint32_t events) except -1:
+        cdef epoll_event event
+        cdef int operation = EPOLL_CTL_MOD
+        if events == self.interest:
+            return 0
+        event.events = events
+        event.data.ptr = <void *>self
+        if not self.interest:
+            operation = EPOLL_CTL_ADD
+        elif not events:  # an entry with no events would still report a hang-up, for ever
+            operation = EPOLL_CTL_DEL
+        if epoll_ctl(self.handler.epoll, operation, self.descriptor, &event) < 0:
+            raise os_error(errno)
+        self.interest = events
+        return 0
+
+    cdef int ready(self, uint32_t events) except -1:
+        raise NotImplementedError
+
+
+@cython.final
+cdef class EpollDatagrams(EpollRegistration):
+    cdef DatagramSocket socket
+
+    def read(self, bint reading):
+        self.socket.reading = reading
+        self.wait_for(self.socket.interest())
+
+    def send(self, list datagrams not None):
+        cdef int count = self.socket.send(datagrams)
+        self.wait_for(self.socket.interest())
+        return count
+
+    def close(self):
+        handle = self.socket.stop()
+        self.leave()
+        handle.closed()
+
+    cdef int ready(self, uint32_t events) except -1:
+        self.handler.bytes_read += self.socket.ready(events)
+        return self.wait_for(self.socket.interest())
+
+
+@cython.final
+cdef class EpollStream(EpollRegistration):
+    cdef object handle, received
+    cdef list unsent
     cdef size_t read_size
     cdef bint accepting, connecting
 
@@ -163,9 +179,7 @@ cdef class EpollRegistration:
         self.update_interest()
 
     def connect(self, address):
-        cdef int code = self.sock.connect_ex(address)
-        if code != 0 and code != EINPROGRESS:
-            raise os_error(code)
+        start_connect(self.sock, address)
         self.connecting = True
         self.update_interest()
 
@@ -175,19 +189,15 @@ cdef class EpollRegistration:
         self.update_interest()
 
     def flush(self, list buffers not None):
-        cdef ssize_t count = self.send(buffers)
+        cdef ssize_t count = send_buffers(self.descriptor, buffers)
         if count == 0:
             self.unsent = buffers
             self.update_interest()
         return count
 
     def close(self):
-        # Leave the epoll set first: closing does not, while a forked child holds the socket.
         self.stop()
-        if self.handler.polling:
-            self.handler.retired.append(self)
-        self.handler.registrations.discard(self)
-        self.sock.close()
+        self.leave()
         handle = self.handle
         self.handle = self.received = None
         handle.closed()
@@ -199,49 +209,10 @@ cdef class EpollRegistration:
         return self.update_interest()
 
     cdef int update_interest(self) except -1:
-        cdef epoll_event event
-        cdef int operation = EPOLL_CTL_MOD
-        event.events = EPOLLIN if self.accepting or self.read_size else 0
+        cdef uint32_t events = EPOLLIN if self.accepting or self.read_size else 0
         if self.connecting or self.unsent is not None:
-            event.events |= EPOLLOUT
-        if event.events == self.interest:
-            return 0
-        event.data.ptr = <void *>self
-        if not self.interest:
-            operation = EPOLL_CTL_ADD
-        elif not event.events:  # an entry with no events would still report a hang-up, for ever
-            operation = EPOLL_CTL_DEL
-        if epoll_ctl(self.handler.epoll, operation, self.descriptor, &event) < 0:
-            raise os_error(errno)
-        self.interest = event.events
-        return 0
-
-    cdef ssize_t send(self, list buffers) except -1:
-        cdef Py_buffer views[MAX_BUFFERS]
-        cdef iovec parts[MAX_BUFFERS]
-        cdef Py_ssize_t index, held = 0, total = 0
-        cdef ssize_t count
-        try:
-            for index in range(min(len(buffers), MAX_BUFFERS)):
-                PyObject_GetBuffer(buffers[index], &views[index], PyBUF_SIMPLE)
-                held += 1
-                parts[index].iov_base = views[index].buf
-                parts[index].iov_len = views[index].len
-                total += views[index].len
-            if total >= LARGE_COPY:
-                with nogil:
-                    count = write_from(self.descriptor, parts, held)
-            else:
-                count = write_from(self.descriptor, parts, held)
-        finally:
-            for index in range(held):
-                PyBuffer_Release(&views[index])
-        # EINPROGRESS: a Fast Open handshake has begun, and has taken no data.
-        if count == -EAGAIN or count == -EINTR or count == -EINPROGRESS:
-            return 0
-        if count < 0:
-            raise os_error(-count)
-        return count
+            events |= EPOLLOUT
+        return self.wait_for(events)
 
     cdef int ready(self, uint32_t events) except -1:
         # A callback may have stopped this registration since the poll, so each step checks.
@@ -297,16 +268,14 @@ cdef class EpollRegistration:
         return 0
 
     cdef int finish_connect(self) except -1:
-        cdef int code = self.sock.getsockopt(SOL_SOCKET, SO_ERROR)
-        if code:
-            raise os_error(code)
+        raise_pending_error(self.sock)
         self.connecting = False
         self.update_interest()
         self.handle.connected()
         return 0
 
     cdef int finish_flush(self) except -1:
-        cdef ssize_t count = self.send(self.unsent)
+        cdef ssize_t count = send_buffers(self.descriptor, self.unsent)
         if count:
             self.unsent = None
             self.update_interest()

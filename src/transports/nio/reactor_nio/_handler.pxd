@@ -2,8 +2,8 @@ cimport cython
 
 from reactor_nio._keys cimport Selectable, SelectedKeys
 
-cdef int READ, WRITE
-cdef object SEND_FLAGS
+cdef int READ, WRITE, DATAGRAMS_PER_POLL
+cdef object SEND_FLAGS, MAX_DATAGRAM
 
 
 @cython.final
@@ -14,14 +14,28 @@ cdef class NioHandler:
     cdef Py_ssize_t rebuild_after, empty_polls
 
 
-@cython.final
 cdef class NioRegistration(Selectable):
     cdef NioHandler handler
     cdef readonly object sock
-    cdef object descriptor, handle, received
+    cdef object descriptor, handle
+    cdef int interest
+
+    cdef join(self, NioHandler handler, sock, handle)
+    cdef leave(self)
+    cdef wait_for(self, int interest)
+
+
+@cython.final
+cdef class NioDatagrams(NioRegistration):
+    @cython.locals(datagrams=list)
+    cdef receive(self)
+
+
+@cython.final
+cdef class NioStream(NioRegistration):
+    cdef object received
     cdef list unsent
     cdef Py_ssize_t read_size
-    cdef int interest
     cdef bint accepting, connecting
 
     @cython.locals(interest=int)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
 import selectors
@@ -13,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 from reactor_nio._keys import Selectable, SelectedKeys
 
 if TYPE_CHECKING:
-    from reactor.transport import IoHandle
+    from reactor.transport import DatagramHandle, IoHandle
 
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 ACCEPTS_PER_POLL = 64
+DATAGRAMS_PER_POLL = 64
+MAX_DATAGRAM = 64 * 1024
 
 logger = logging.getLogger("reactor")
 
@@ -34,10 +37,11 @@ class NioHandler:
         self.watch = watch
         watch(self.selector.fileno())
 
-    def register(self, sock: socket.socket, handle: IoHandle) -> NioRegistration:
-        registration = NioRegistration(self, sock, handle)
-        self.registrations.add(registration)
-        return registration
+    def register(self, sock: socket.socket, handle: IoHandle) -> NioStream:
+        return NioStream(self, sock, handle)
+
+    def register_datagram(self, sock: socket.socket, handle: DatagramHandle) -> NioDatagrams:
+        return NioDatagrams(self, sock, handle)
 
     def poll(self) -> None:
         self.keys.fill(self.selector.select(0))
@@ -73,13 +77,92 @@ class NioHandler:
 
 
 class NioRegistration(Selectable):
-    def __init__(self, handler: NioHandler, sock: socket.socket, handle: IoHandle) -> None:
+    """A socket's entry in the selector."""
+
+    def join(self, handler: NioHandler, sock: socket.socket, handle: object) -> None:
         self.handler = handler
         self.sock = sock
         self.descriptor = sock.fileno()
         self.handle: Any = handle
-        self.received: Any = None
         self.interest = 0
+        handler.registrations.add(self)
+
+    def leave(self) -> None:
+        self.wait_for(0)
+        self.handler.registrations.discard(self)
+        self.sock.close()
+        handle, self.handle = self.handle, None
+        handle.closed()
+
+    def wait_for(self, interest: int) -> None:
+        if interest == self.interest:
+            return
+        selector = self.handler.selector
+        if not self.interest:
+            selector.register(self.descriptor, interest, self)
+        elif interest:
+            selector.modify(self.descriptor, interest, self)
+        else:
+            selector.unregister(self.descriptor)
+        self.interest = interest
+
+
+class NioDatagrams(NioRegistration):
+    """A selector cannot wait for errors alone, so during a pause one waits in the socket."""
+
+    def __init__(self, handler: NioHandler, sock: socket.socket, handle: DatagramHandle) -> None:
+        self.join(handler, sock, handle)
+
+    def read(self, reading: bool) -> None:
+        self.wait_for(self.interest | READ if reading else self.interest & ~READ)
+
+    def send(self, datagrams: list[tuple[bytes, Any]]) -> int:
+        count = 0
+        try:
+            for data, address in datagrams:
+                if address is None:
+                    self.sock.send(data)
+                else:
+                    self.sock.sendto(data, address)
+                count += 1
+        except BlockingIOError:
+            if not count:
+                self.wait_for(self.interest | WRITE)
+        except Exception:
+            if not count:  # or else it fails when it is the first
+                raise
+        return count
+
+    def close(self) -> None:
+        self.leave()
+
+    def ready(self, events: int) -> None:
+        if events & self.interest & READ:
+            self.receive()
+        if events & self.interest & WRITE:
+            self.wait_for(self.interest & ~WRITE)
+            self.handle.writable()
+
+    def receive(self) -> None:
+        datagrams = []
+        failure = None
+        try:
+            for _ in range(DATAGRAMS_PER_POLL):
+                datagrams.append(self.sock.recvfrom(MAX_DATAGRAM))
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            failure = error.with_traceback(None)
+        if datagrams:
+            self.handle.received(datagrams)
+        if failure is not None and self.handle is not None:
+            self.handle.failed(failure)
+
+
+class NioStream(NioRegistration):
+    def __init__(self, handler: NioHandler, sock: socket.socket, handle: IoHandle) -> None:
+        self.join(handler, sock, handle)
+        self.received: Any = None
         self.read_size = 0
         self.unsent: list[bytes | memoryview] | None = None
         self.accepting = self.connecting = False
@@ -89,8 +172,10 @@ class NioRegistration(Selectable):
         self.update_interest()
 
     def connect(self, address: Any) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self.sock.connect(address)
+        # EAGAIN is a refusal: a Unix socket's backlog is full, and nothing is under way.
+        code = self.sock.connect_ex(address)
+        if code not in (0, errno.EINPROGRESS):
+            raise OSError(code, os.strerror(code))
         self.connecting = True
         self.update_interest()
 
@@ -108,11 +193,8 @@ class NioRegistration(Selectable):
 
     def close(self) -> None:
         self.stop()
-        self.handler.registrations.discard(self)
-        self.sock.close()
-        handle = self.handle
-        self.handle = self.received = None
-        handle.closed()
+        self.received = None
+        self.leave()
 
     def stop(self) -> None:
         self.accepting = self.connecting = False
@@ -124,16 +206,7 @@ class NioRegistration(Selectable):
         interest = READ if self.accepting or self.read_size else 0
         if self.connecting or self.unsent is not None:
             interest |= WRITE
-        if interest == self.interest:
-            return
-        selector = self.handler.selector
-        if not self.interest:
-            selector.register(self.descriptor, interest, self)
-        elif interest:
-            selector.modify(self.descriptor, interest, self)
-        else:
-            selector.unregister(self.descriptor)
-        self.interest = interest
+        self.wait_for(interest)
 
     def send(self, buffers: list[bytes | memoryview]) -> int:
         try:
