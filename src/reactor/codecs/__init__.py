@@ -1,6 +1,10 @@
 """Codecs that turn a channel's bytes into messages."""
 
 from reactor.codecs._framer import Framer
+from reactor.codecs._http.headers import Headers
+from reactor.codecs._http.messages import Request, Response
+from reactor.codecs._http.server import Http
+from reactor.codecs._http.status import HttpError
 from reactor.codecs._length_prefixed import LengthPrefixed
 from reactor.codecs._lines import Lines
 from reactor.net import Codec, CodecError
@@ -9,6 +13,11 @@ __all__ = [
     "Codec",
     "CodecError",
     "Framer",
+    "Headers",
+    "Http",
+    "HttpError",
     "LengthPrefixed",
     "Lines",
+    "Request",
+    "Response",
 ]

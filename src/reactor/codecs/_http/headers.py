@@ -1,0 +1,226 @@
+"""`Headers`: fields kept as the lines they are on the wire, and read only when asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from reactor.codecs._http import grammar, scan
+
+TOKEN_BYTES = grammar.TOKEN_BYTES
+VALUE_BYTES = grammar.VALUE_BYTES
+HOST_BYTES = grammar.HOST_BYTES
+
+
+class Headers:
+    """Fields whose names match in any case. It cannot be changed; `|` gives a changed copy.
+
+    Names come back in lower case. A name or value that would break out of its line is a
+    `ValueError`.
+    """
+
+    def __init__(
+        self, fields: Headers | Mapping[str, Any] | Iterable[tuple[str, Any]] = ()
+    ) -> None:
+        self._compose(fields)
+
+    def _compose(self, fields: Any) -> Headers:
+        lines = _lines_of(fields)
+        return self._survey(lines, 0, len(lines))
+
+    def _survey(self, data: bytes, start: int, stop: int) -> Headers:
+        """Hold these lines, which are checked and end in CRLF, and note what the codec acts on."""
+        self._data = data
+        self._start = start
+        self._stop = stop
+        self._length = -1
+        self._hosts = self._codings = 0
+        self._bad_host = self._chunked = self._expects = self._has_upgrade = False
+        self._closes = self._keeps_alive = self._upgrades = self._has_date = self._has_type = False
+        while start < stop:
+            end = scan.find(data, 10, start, stop)
+            initial = scan.at(data, start) | 32
+            if initial in b"cdehtu":
+                self._note(start, scan.find(data, 58, start, end), end - 1)
+            elif initial == 32 or scan.at(data, start) == 9:
+                raise ValueError("a header is folded over two lines")  # RFC 9112 §5.2
+            start = end + 1
+        return self
+
+    def _note(self, start: int, colon: int, end: int) -> None:
+        data = self._data
+        if colon < 0 or scan.at(data, colon - 1) <= 32:  # RFC 9112 §5.1
+            raise ValueError("a header's name is not followed by a colon")
+        first = _after_blanks(data, colon + 1, end)
+        end = _before_blanks(data, first, end)
+        if scan.spells(data, start, colon, b"host"):
+            self._hosts += 1
+            self._bad_host = scan.skip(data, HOST_BYTES, first, end) < end
+        elif scan.spells(data, start, colon, b"connection"):
+            self._note_options(first, end)
+        elif scan.spells(data, start, colon, b"content-length"):
+            if self._length >= 0:
+                raise ValueError("Content-Length is given twice")
+            self._length = _length_in(data, first, end)
+        elif scan.spells(data, start, colon, b"content-type"):
+            self._has_type = True
+        elif scan.spells(data, start, colon, b"transfer-encoding"):
+            self._codings += 1
+            self._chunked = self._codings == 1 and scan.spells(data, first, end, b"chunked")
+        elif scan.spells(data, start, colon, b"date"):
+            self._has_date = True
+        elif scan.spells(data, start, colon, b"expect"):
+            self._expects = self._expects or first < end
+        elif scan.spells(data, start, colon, b"upgrade"):
+            self._has_upgrade = True
+
+    def _note_options(self, start: int, stop: int) -> None:
+        data = self._data
+        while start < stop:
+            comma = scan.find(data, 44, start, stop)
+            if comma < 0:
+                comma = stop
+            end = _before_blanks(data, start, comma)
+            if scan.spells(data, start, end, b"keep-alive"):
+                self._keeps_alive = True
+            elif scan.spells(data, start, end, b"close"):
+                self._closes = True
+            elif scan.spells(data, start, end, b"upgrade"):
+                self._upgrades = True
+            start = _after_blanks(data, comma + 1, stop)
+
+    def _lines(self) -> bytes:
+        return scan.cut(self._data, self._start, self._stop)
+
+    def _lines_to_send(self) -> bytes:
+        """Without the framing, which the codec writes itself."""
+        if self._length < 0 and not self._codings:
+            return self._lines()
+        return grammar.FRAMING_FIELDS.sub(b"", self._lines())
+
+    def get_all(self, name: str) -> list[str]:
+        """The value of each field of that name, in order."""
+        wanted = str.encode(name, "latin-1", "replace").lower()
+        data = self._data
+        start = self._start
+        values = []
+        while start < self._stop:
+            end = scan.find(data, 10, start, self._stop)
+            colon = scan.find(data, 58, start, end)
+            if scan.spells(data, start, colon, wanted):
+                first = _after_blanks(data, colon + 1, end - 1)
+                values.append(scan.text(data, first, _before_blanks(data, first, end - 1)))
+            start = end + 1
+        return values
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The values of that name as one, joined by commas (RFC 9110 §5.3)."""
+        values = self.get_all(name)
+        return ", ".join(values) if values else default
+
+    def items(self) -> list[tuple[str, str]]:
+        """Every field in order, so a name may repeat."""
+        fields = []
+        for line in self._lines().decode("latin-1").split("\r\n")[:-1]:
+            name, _, value = line.partition(":")
+            fields.append((name.lower(), value.strip(" \t")))
+        return fields
+
+    def keys(self) -> list[str]:
+        return list(dict(self.items()))
+
+    def __getitem__(self, name: str) -> str:
+        values = self.get_all(name)
+        if not values:
+            raise KeyError(name)
+        return ", ".join(values)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.get_all(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __or__(self, other: Headers | Mapping[str, Any]) -> Headers:
+        """A copy in which the fields of `other` replace those of their names. None removes one."""
+        changes = list(other.items())
+        names = {name.lower() for name, _ in changes}
+        kept = [field for field in self.items() if field[0] not in names]
+        return Headers(kept + [field for field in changes if field[1] is not None])
+
+    def __eq__(self, other: object) -> bool:
+        return self.items() == other.items() if isinstance(other, Headers) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Headers, (self.items(),)
+
+    def __repr__(self) -> str:
+        return f"Headers({self.items()!r})"
+
+
+def _lines_of(fields: Any) -> bytes:
+    lines = []
+    if type(fields) is dict:
+        for name, value in fields.items():
+            lines.append(_line(name, value))
+    elif isinstance(fields, (str, bytes)):
+        raise TypeError("headers are a mapping or a list of pairs, not one string")
+    else:
+        for name, value in fields.items() if hasattr(fields, "items") else fields:
+            lines.append(_line(name, value))
+    return lines[0] if len(lines) == 1 else b"".join(lines)
+
+
+def _line(name: Any, value: Any) -> bytes:
+    key = _encoded(name, name)
+    if not key or scan.skip(key, TOKEN_BYTES, 0, len(key)) < len(key):
+        raise ValueError(f"{name!r} is not a valid header name")
+    content = b"%d" % value if type(value) is int else _encoded(value, name)
+    size = len(content)
+    if scan.skip(content, VALUE_BYTES, 0, size) < size:
+        raise ValueError(f"the header {name!r} holds a line break or another control character")
+    first = _after_blanks(content, 0, size)
+    content = scan.cut(content, first, _before_blanks(content, first, size))
+    return scan.join(key, b": ", content, b"\r\n", b"")
+
+
+def _encoded(text: Any, name: Any) -> bytes:
+    if type(text) is bytes:
+        return text
+    if not isinstance(text, str):
+        raise TypeError(f"the header {name!r} must be given as str, not {type(text).__name__}")
+    try:
+        return str.encode(text, "latin-1")
+    except UnicodeEncodeError:
+        raise ValueError(f"the header {name!r} is not Latin-1: percent-encode it") from None
+
+
+def _after_blanks(data: bytes, start: int, stop: int) -> int:
+    while start < stop and scan.at(data, start) <= 32:
+        start += 1
+    return start
+
+
+def _before_blanks(data: bytes, start: int, stop: int) -> int:
+    while start < stop and scan.at(data, stop - 1) <= 32:
+        stop -= 1
+    return stop
+
+
+def _length_in(data: bytes, start: int, stop: int) -> int:
+    """One that is too great to count stays above every limit."""
+    if start == stop:
+        raise ValueError("Content-Length is empty")
+    length = 0
+    for index in range(start, stop):
+        digit = scan.at(data, index) - 48
+        if not 0 <= digit <= 9:
+            raise ValueError("Content-Length is not a whole number")
+        length = length * 10 + digit if length < 1 << 59 else 1 << 62
+    return length

@@ -1,0 +1,46 @@
+cimport cython
+
+from reactor.codecs._http cimport scan
+from reactor.codecs._http.headers cimport Headers
+
+cdef Headers NO_HEADERS, TEXT_HEADERS
+cdef bytes PLAIN_PATH_BYTES
+cdef Py_ssize_t LARGE_BODY
+
+
+cdef class Message:
+    cdef bytes _head
+    cdef Headers _headers, _trailers
+    cdef object _body, _upgrade
+    cdef Py_ssize_t _size
+    cdef bint _old, _spent
+
+    cdef _start(self, bytes head, Headers headers, bint old)
+    cdef _fill(self, body, fields)
+    cdef _default_type(self, Headers default)
+    @cython.locals(declared=Py_ssize_t)
+    cdef Py_ssize_t _length_to_send(self) except -2
+    cdef _with_body(self, bytes line, bytes added, bytes fields, Py_ssize_t length)
+    cdef _outflow(self, Py_ssize_t length)
+
+
+cdef class Request(Message):
+    cdef str _method
+    cdef Py_ssize_t _target_start, _target_stop
+    cdef object _query
+
+    cdef _aim(self, str method, Py_ssize_t start, Py_ssize_t stop)
+    cdef bytes _target(self)
+    cdef bint _is_safe(self) except -1
+    @cython.locals(head=bytes, start=Py_ssize_t, end=Py_ssize_t)
+    cdef str _path(self)
+
+
+cdef class Response(Message):
+    cdef int _status
+
+    cdef bint _is_bodiless(self) noexcept
+
+
+@cython.locals(target=bytes)
+cdef bytes _target_of(path)

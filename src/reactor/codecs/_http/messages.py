@@ -1,0 +1,296 @@
+"""`Request` and `Response`. The same classes are read and written, and cannot be changed."""
+
+from __future__ import annotations
+
+import mimetypes
+import re
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote_to_bytes
+
+from reactor.codecs._http import grammar, scan
+from reactor.codecs._http.bodies import Outflow
+from reactor.codecs._http.headers import Headers
+from reactor.codecs._http.status import PHRASES
+from reactor.net import File, Many
+
+Body = bytes | bytearray | memoryview | str | File | AsyncIterable[Any]
+Fields = Headers | Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+NO_HEADERS = Headers()
+TEXT_HEADERS = Headers({"Content-Type": "text/plain; charset=utf-8"})
+PLAIN_PATH_BYTES = grammar.PLAIN_PATH_BYTES
+LARGE_BODY = 16 * 1024  # from here on, a write of its own costs less than a copy
+
+
+class Query(dict[str, str]):
+    """The last value of each name in a query string."""
+
+    def __init__(self, text: str) -> None:
+        self._pairs = parse_qsl(text, keep_blank_values=True)
+        super().__init__(self._pairs)
+
+    def get_all(self, name: str) -> list[str]:
+        return [value for key, value in self._pairs if key == name]
+
+
+class Message:
+    def _start(self, head: bytes, headers: Headers, old: bool) -> None:
+        self._head = head  # begins with the first line
+        self._headers = headers
+        self._trailers = NO_HEADERS
+        self._old = old  # HTTP/1.0
+        self._body: Any = b""
+        self._size = 0  # of the body; -1 if it is an async iterable
+        self._spent = False
+        self._upgrade: Any = None
+
+    def _fill(self, body: Any, fields: Any) -> None:
+        if fields is not None:
+            if type(fields) is not Headers:
+                fields = Headers.__new__(Headers)._compose(fields)
+            self._headers = fields
+            if self._headers._codings and not self._headers._chunked:
+                raise ValueError("the only Transfer-Encoding that can be sent is chunked")
+        if type(body) is not bytes:
+            if isinstance(body, str):
+                body = str.encode(body, "utf-8")
+                self._default_type(TEXT_HEADERS)
+            elif isinstance(body, File):
+                self._body = body
+                self._size = body.count
+                self._default_type(_type_of(body))
+                return
+            elif hasattr(body, "__aiter__"):
+                self._body = body
+                self._size = -1
+                return
+            else:
+                body = _snapshot(body)
+        self._body = body
+        self._size = len(body)
+
+    def _default_type(self, default: Headers) -> None:
+        if self._headers is NO_HEADERS:
+            self._headers = default
+        elif not self._headers._has_type:
+            lines = self._headers._lines() + default._lines()
+            self._headers = Headers.__new__(Headers)._survey(lines, 0, len(lines))
+
+    def _length_to_send(self) -> int:
+        """Negative if it is not known."""
+        declared = self._headers._length
+        if self._size < 0:
+            return declared
+        if declared >= 0 and declared != self._size:
+            raise ValueError(f"Content-Length is {declared}, but the body has {self._size} bytes")
+        return self._size
+
+    def _with_body(self, line: bytes, added: bytes, fields: bytes, length: int) -> Any:
+        """The whole message. With a negative `length` it is chunked."""
+        if length < 0:
+            framing = b"Transfer-Encoding: chunked\r\n\r\n"
+        else:
+            framing = scan.numbered(b"Content-Length: ", length, b"\r\n\r\n")
+        body = self._body
+        if type(body) is bytes and self._size < LARGE_BODY:
+            return scan.join(line, added, fields, framing, body)
+        head = scan.join(line, added, fields, framing, b"")
+        return Many(head, self._outflow(length) if self._size < 0 else body)
+
+    def _outflow(self, length: int) -> Outflow:
+        if self._spent:
+            raise ValueError("this body is an iterator, and it has been sent already")
+        self._spent = hasattr(self._body, "__anext__")
+        return Outflow(self._body, length)
+
+    @property
+    def headers(self) -> Headers:
+        return self._headers
+
+    @property
+    def trailers(self) -> Headers:
+        """The fields after a chunked body that was received, once all of it has been read."""
+        return self._trailers
+
+    @property
+    def body(self) -> Any:
+        """As received it is `bytes`, or a `Stream` where the codec's `stream` option says so."""
+        return self._body
+
+    @property
+    def version(self) -> str:
+        return "1.0" if self._old else "1.1"
+
+    @property
+    def upgrade(self) -> Any:
+        return self._upgrade
+
+
+class Request(Message):
+    """`path` may hold a query. What is not yet percent-encoded in it and must be, is.
+
+    If the server switches protocols, `upgrade(response)` gives the codec to go on with.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        path: str,
+        headers: Fields | None = None,
+        body: Body = b"",
+        *,
+        upgrade: Callable[[Response], Any] | None = None,
+    ) -> None:
+        if not isinstance(method, str) or not isinstance(path, str):
+            raise TypeError("a request's method and path are str")
+        if upgrade is not None and not callable(upgrade):
+            raise TypeError("a request's upgrade is a function from the response to a codec")
+        name = method.encode("ascii", "replace").upper()
+        if not name or scan.skip(name, grammar.TOKEN_BYTES, 0, len(name)) < len(name):
+            raise ValueError(f"{method!r} is not a valid method")
+        target = _target_of(path)
+        if not fits_method(name, target):
+            raise ValueError(f"{path!r} is no target for {method}: a path starts with a slash")
+        self._start(scan.join(name, b" ", target, b"", b""), NO_HEADERS, False)
+        self._aim(name.decode("ascii"), len(name) + 1, len(self._head))
+        self._fill(body, headers)
+        self._upgrade = upgrade
+
+    def _aim(self, method: str, start: int, stop: int) -> None:
+        self._method = method
+        self._target_start = start
+        self._target_stop = stop
+        self._query: Query | None = None
+
+    def _target(self) -> bytes:
+        return scan.cut(self._head, self._target_start, self._target_stop)
+
+    def _is_safe(self) -> bool:
+        return self._method in ("GET", "HEAD", "OPTIONS", "TRACE")  # RFC 9110 §9.2.1
+
+    def _path(self) -> str:
+        head = self._head
+        start = self._target_start
+        end = scan.skip(head, PLAIN_PATH_BYTES, start, self._target_stop)
+        if scan.at(head, start) == 47 and (end == self._target_stop or scan.at(head, end) == 63):
+            return scan.text(head, start, end)
+        target = self._target()
+        absolute = grammar.ABSOLUTE_TARGET.match(target)
+        path = target[absolute.end() if absolute else 0 :].partition(b"#")[0].partition(b"?")[0]
+        return unquote_to_bytes(path).decode("utf-8", "replace") or "/"
+
+    @property
+    def method(self) -> str:
+        return self._method
+
+    @property
+    def target(self) -> str:
+        """As it stands in the request line."""
+        return self._target().decode("utf-8", "surrogateescape")
+
+    @property
+    def path(self) -> str:
+        """Percent-decoded as UTF-8, without the query. `..` is left as it is."""
+        return self._path()
+
+    @property
+    def query(self) -> Query:
+        if self._query is None:
+            text = self._target().partition(b"#")[0].partition(b"?")[2]
+            self._query = Query(text.decode("utf-8", "replace"))
+        return self._query
+
+    @property
+    def host(self) -> str | None:
+        """The authority in the target if there is one (RFC 9112 §3.2.2), and else `Host`."""
+        if self._method == "CONNECT":
+            return self.target
+        absolute = grammar.ABSOLUTE_TARGET.match(self._target())
+        return absolute[1].decode("ascii") if absolute else self._headers.get("host")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Request, (self._method, self.target, self._headers, self._body)
+
+    def __repr__(self) -> str:
+        return f"Request({self._method!r}, {self.target!r})"
+
+
+class Response(Message):
+    """One may be returned many times, unless its body is an iterator.
+
+    With status 101, or a 2xx to CONNECT, the channel goes on with the codec `upgrade`.
+    """
+
+    def __init__(
+        self,
+        body: Body = b"",
+        status: int = 200,
+        headers: Fields | None = None,
+        *,
+        upgrade: Any = None,
+    ) -> None:
+        if not isinstance(status, int) or not 100 <= status <= 599:
+            raise ValueError(f"a status is a number from 100 to 599, got {status!r}")
+        self._status = status
+        self._start(b"", NO_HEADERS, False)
+        self._fill(body, headers)
+        if self._size and self._is_bodiless():
+            raise ValueError(f"a response with status {status} cannot have a body")
+        if upgrade is not None:
+            if isinstance(upgrade, type) or not hasattr(upgrade, "decode"):
+                raise TypeError(f"a response's upgrade is an instance of a codec, not {upgrade!r}")
+            self._upgrade = upgrade
+
+    def _is_bodiless(self) -> bool:
+        return self._status < 200 or self._status == 204 or self._status == 304
+
+    @property
+    def status(self) -> int:
+        return int(self._status)
+
+    @property
+    def reason(self) -> str:
+        if self._head:
+            return self._head[13 : self._head.index(b"\r")].decode("latin-1")
+        return PHRASES.get(self._status, "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Response, (self._body, self._status, self._headers)
+
+    def __repr__(self) -> str:
+        return f"Response(status={self._status:d})"
+
+
+def fits_method(method: bytes, target: bytes) -> bool:
+    """Whether the target has a form that the method allows (RFC 9112 §3.2)."""
+    if method == b"CONNECT":
+        size = len(target)
+        is_authority = scan.skip(target, grammar.HOST_BYTES, 0, size) == size
+        return is_authority and target.rpartition(b":")[2].isdigit() and target.rfind(b":") > 0
+    if target == b"*":
+        return method == b"OPTIONS"
+    return target.startswith(b"/") or grammar.ABSOLUTE_TARGET.match(target) is not None
+
+
+def _target_of(path: str) -> bytes:
+    target = str.encode(path, "utf-8", "surrogateescape")
+    if scan.skip(target, PLAIN_PATH_BYTES, 0, len(target)) == len(target):
+        return target
+    if re.search(rb"[\0-\x1f\x7f]", target):
+        raise ValueError(f"the path {path!r} holds a line break or another control character")
+    return quote(target.partition(b"#")[0], safe="!\"$%&'()*+,/:;<=>?@[\\]^`{|}").encode("ascii")
+
+
+def _snapshot(body: Any) -> bytes:
+    try:
+        return memoryview(body).tobytes()
+    except TypeError:
+        raise TypeError(
+            f"a body is bytes, str, a File or an async iterable, not {type(body).__name__}"
+        ) from None
+
+
+def _type_of(file: File) -> Headers:
+    kind, compression = mimetypes.guess_type(file.path)
+    return Headers({"Content-Type": (not compression and kind) or "application/octet-stream"})

@@ -1,0 +1,387 @@
+"""What the two roles share: cutting a stream into heads and bodies, one message at a time.
+
+httptools cannot say where a message ended, stop after one, or be told of HEAD. So it is given
+each whole head to check, with no callbacks, and the framing of RFC 9112 §6 and §7 is done here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from io import BytesIO
+from typing import Any, Self
+
+from httptools import HttpParserError, HttpParserUpgrade
+
+from reactor.codecs._http import grammar, scan
+from reactor.codecs._http.headers import Headers
+from reactor.codecs._http.messages import Message
+from reactor.codecs._http.status import HttpError
+from reactor.net import Open, Piece, Stream
+
+# What the next byte is part of.
+HEAD = 0
+COUNTED_BODY = 1
+ENDLESS_BODY = 2
+CHUNK_LINE = 3
+CHUNK = 4
+CHUNK_END = 5
+TRAILERS = 6
+NOTHING = 7  # the last message has been read
+
+MAX_CHUNK_LINE = 4096
+
+
+class Reader:
+    """Its steps return an item for the channel, or None when they have only taken input."""
+
+    def __init__(
+        self,
+        max_line: int,
+        max_head: int,
+        max_headers: int,
+        max_body: int,
+        max_stream: int,
+        stream: bool | Callable[[Any], bool],
+    ) -> None:
+        self._max_line = max_line
+        self._max_head = max_head
+        self._max_headers = max_headers
+        self._max_body = max_body
+        self._max_stream = max_stream
+        self._stream = stream
+        self._feed: Any = None  # of a parser that stands between messages, or in a counted body
+        self._reset()
+
+    def _reset(self) -> None:
+        self._data = b""
+        self._position = 0
+        self._state = HEAD
+        self._due: list[Any] = []  # items to give before more is read, the next one last
+        self._partial: bytearray | None = None  # lines whose end has not come
+        self._line_count = self._bare_count = self._line_size = 0  # of those lines
+        self._taken: bytearray | None = None  # input since the last message, kept for `detach`
+        self._raw_head = b""  # as it came, with either line ending
+        self._message: Message | None = None  # the one whose body is being read
+        self._body: BytesIO | None = None  # None if that is streamed
+        self._remaining = 0  # of a counted body or a chunk
+        self._room = 0  # how much more body is allowed
+        self._last = False  # no message may follow this one
+
+    # What a role supplies
+
+    def _on_head(self, head: bytes) -> Any:
+        raise NotImplementedError
+
+    def _on_partial_head(self) -> Any:
+        raise NotImplementedError
+
+    def _on_end(self) -> None:
+        """The last item of a message is about to be given."""
+
+    def _new_parser(self) -> Any:
+        raise NotImplementedError
+
+    def _error(self, status: int, text: str) -> HttpError:
+        return HttpError(status, text)
+
+    # The codec
+
+    def decode(self, data: Any, /) -> Iterable[Any]:
+        if type(data) is not bytes:
+            data = memoryview(data).tobytes()
+        if self._position < len(self._data):
+            data = self._data[self._position :] + data
+        self._data = data
+        self._position = 0
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        item = self._next()
+        if item is None:
+            raise StopIteration
+        return item
+
+    def _next(self) -> Any:
+        while not self._due:
+            if self._position == len(self._data) or self._state == NOTHING:
+                self._data = b""  # an idle connection holds no input
+                self._position = 0
+                return None
+            item = self._read_head() if self._state == HEAD else self._read_body()
+            if item is not None:
+                return item
+        return self._due.pop()
+
+    def finish(self) -> Iterable[Any]:
+        if self._state == ENDLESS_BODY:
+            last = self._end_body()
+            self._due.append(last)
+        elif self._is_inside_message():
+            part = "head" if self._state == HEAD else "body"
+            raise self._error(400, f"the connection ended inside a message's {part}")
+        return self
+
+    def detach(self) -> bytes:
+        left = bytearray(self._taken or b"")
+        if self._body is not None and self._state <= ENDLESS_BODY:
+            left += self._body.getvalue()
+        left += self._partial or b""
+        left += self._data[self._position :]
+        self._feed = None
+        self._reset()
+        return bytes(left)
+
+    def _is_inside_message(self) -> bool:
+        return self._state != NOTHING and (self._state != HEAD or self._partial is not None)
+
+    def _stop_reading(self) -> None:
+        self._state = NOTHING
+        self._due.clear()
+        self._message = self._body = self._partial = self._taken = None
+
+    def _keep(self, data: bytes) -> int:
+        if self._taken is None:
+            self._taken = bytearray()
+        self._taken += data
+        return len(self._taken)
+
+    # Heads
+
+    def _read_head(self) -> Any:
+        position = self._position
+        if self._partial is None and scan.at(self._data, position) in (10, 13):  # RFC 9112 §2.2
+            self._position += 1
+            if self._keep(scan.cut(self._data, position, position + 1)) > self._max_head:
+                raise self._error(400, "there are only empty lines in place of a message")
+            return None
+        head = self._take_lines()
+        if head is None:
+            return self._on_partial_head()
+        self._raw_head = head
+        if self._bare_count:
+            # A head that mixes the two endings is how one is hidden inside another.
+            if self._bare_count <= self._line_count:
+                raise self._error(400, "some lines of the head end in CRLF and some in LF")
+            head = head.replace(b"\n", b"\r\n")
+        return self._on_head(head)
+
+    def _take_lines(self) -> bytes | None:
+        """All up to and with an empty line, or None if that is yet to come."""
+        data = self._data
+        start = position = self._position
+        partial = self._partial
+        room = self._max_head
+        if partial is None:
+            self._line_count = self._bare_count = self._line_size = 0
+        else:
+            room -= len(partial)
+        stop = min(len(data), start + room)
+        while True:
+            end = scan.find(data, 10, position, stop)
+            size = self._line_size + (stop if end < 0 else end) - position
+            if size > self._max_line + 1 and not self._line_count and self._state == HEAD:
+                raise self._error(414, f"the first line is longer than {self._max_line} bytes")
+            if end < 0:
+                break
+            if end > start:
+                has_return = scan.at(data, end - 1) == 13
+            else:
+                has_return = partial is not None and partial[-1] == 13
+            self._bare_count += not has_return
+            self._line_size = 0
+            position = end + 1
+            if size == has_return:
+                self._position = position
+                return self._completed(scan.cut(data, start, position))
+            if self._line_count > self._max_headers:
+                raise self._error(431, f"there are more than {self._max_headers} headers")
+            self._line_count += 1
+        if stop - start == room:
+            raise self._error(431, f"the headers are longer than {self._max_head} bytes")
+        self._line_size = size
+        self._hold_rest()
+        return None
+
+    def _hold_rest(self) -> int:
+        if self._partial is None:
+            self._partial = bytearray()
+        self._partial += scan.cut(self._data, self._position, len(self._data))
+        self._position = len(self._data)
+        return len(self._partial)
+
+    def _completed(self, rest: bytes) -> bytes:
+        if self._partial is not None:
+            rest = bytes(self._partial) + rest
+            self._partial = None
+        return rest
+
+    def _checked_headers(self, head: bytes, start: int) -> Headers:
+        if self._feed is None:
+            parser = self._new_parser()
+            parser.set_dangerous_leniencies(lenient_keep_alive=True)  # `_last` decides that
+            self._feed = parser.feed_data
+        try:
+            self._feed(head)
+        except HttpParserUpgrade:
+            self._feed = None  # it would skip a body, and the upgrade may yet be declined
+        except HttpParserError as error:
+            raise self._refusal(head, error) from None
+        try:
+            return Headers.__new__(Headers)._survey(head, start, len(head) - 2)
+        except ValueError as error:
+            raise self._error(400, str(error)) from None
+
+    def _refusal(self, head: bytes, error: HttpParserError) -> HttpError:
+        return self._error(400, f"the head is malformed: {error}")
+
+    def _check_coding(self, message: Message) -> None:
+        """RFC 9112 §6.1 and §6.3."""
+        headers = message._headers
+        if headers._length >= 0:
+            raise self._error(400, "there is both a Transfer-Encoding and a Content-Length")
+        if message._old:
+            raise self._error(400, "HTTP/1.0 has no Transfer-Encoding")
+        if not headers._chunked:
+            last = headers["transfer-encoding"].rpartition(",")[2].strip().lower()
+            status = 501 if last == "chunked" else 400
+            raise self._error(status, "the only Transfer-Encoding that is understood is chunked")
+
+    # Bodies
+
+    def _begin_body(self, message: Message, length: int) -> Any:
+        """With a negative `length` it is chunked, or else ends with the connection."""
+        stream = self._stream
+        streamed = stream is not False and (stream is True or bool(stream(message)))
+        self._room = self._max_stream if streamed else self._max_body
+        if length > self._room:
+            raise self._too_large(streamed)
+        if length < 0:
+            self._feed = None
+        elif not streamed and length <= len(self._data) - self._position:
+            if length:
+                message._body = self._take_counted(length)
+                message._size = length
+            self._end_message()
+            return message
+        self._message = message
+        self._remaining = length
+        if length >= 0:
+            self._state = COUNTED_BODY
+        else:
+            self._state = CHUNK_LINE if message._headers._chunked else ENDLESS_BODY
+        if streamed:
+            return self._open_stream(message)
+        self._keep(self._raw_head)
+        self._body = BytesIO()
+        return None
+
+    def _open_stream(self, message: Message) -> Open:
+        stream = Stream()
+        message._body = stream
+        message._size = -1
+        self._taken = None
+        if not self._remaining:
+            last = self._end_body()
+            self._due.append(last)
+        self._due.append(message)
+        return Open(stream)
+
+    def _too_large(self, streamed: bool) -> HttpError:
+        limit = self._max_stream if streamed else self._max_body
+        return self._error(413, f"the body is longer than {limit} bytes")
+
+    def _take_counted(self, count: int) -> bytes:
+        piece = scan.cut(self._data, self._position, self._position + count)
+        self._position += count
+        if self._feed is not None:
+            self._feed(piece)  # only to keep it in step
+        return piece
+
+    def _read_body(self) -> Any:
+        if self._state == TRAILERS:
+            return self._read_trailers()
+        if self._state == CHUNK_LINE or self._state == CHUNK_END:
+            return self._read_chunk_line()
+        count = len(self._data) - self._position
+        if self._state == ENDLESS_BODY:
+            self._spend(count)
+        else:
+            count = min(count, self._remaining)
+            self._remaining -= count
+        piece = self._take_counted(count)
+        body = self._body
+        if body is not None:
+            body.write(piece)
+        if self._state == CHUNK:
+            self._keep_chunked(piece)
+            if not self._remaining:
+                self._state = CHUNK_END
+        elif not self._remaining:
+            last = self._end_body()
+            self._due.append(last)
+        return Piece(piece) if body is None else None
+
+    def _spend(self, count: Any) -> None:
+        if count > self._room:
+            raise self._too_large(self._body is None)
+        self._room -= count
+
+    def _keep_chunked(self, data: bytes) -> None:
+        if self._body is not None and (self._keep(data) - self._max_head) // 2 > self._max_body:
+            raise self._error(413, f"the chunks' framing is longer than {self._max_body} bytes")
+
+    def _read_chunk_line(self) -> None:
+        start = self._position
+        end = scan.find(self._data, 10, start, len(self._data))
+        limit = 2 if self._state == CHUNK_END else MAX_CHUNK_LINE
+        if end < 0:
+            if self._hold_rest() < limit:
+                return
+            line = b""
+        else:
+            self._position = end + 1
+            line = self._completed(scan.cut(self._data, start, end + 1))
+        if self._state == CHUNK_END:
+            if line != b"\r\n":
+                raise self._error(400, "a chunk does not end in CRLF where its size says")
+            self._state = CHUNK_LINE
+        else:
+            found = grammar.CHUNK_LINE.fullmatch(line) if len(line) <= limit else None
+            if found is None:
+                raise self._error(400, "a chunk's size line is malformed or too long")
+            size = int(found[1], 16)
+            self._spend(size)
+            self._remaining = size
+            self._state = CHUNK if size else TRAILERS
+        self._keep_chunked(line)
+
+    def _read_trailers(self) -> Any:
+        lines = self._take_lines()
+        if lines is None:
+            return None
+        if not grammar.TRAILER_LINES.fullmatch(lines):
+            raise self._error(400, "the trailers are malformed")
+        lines = grammar.FRAMING_FIELDS.sub(b"", lines)  # RFC 9110 §6.5.1
+        message: Message = self._message  # type: ignore[assignment]
+        message._trailers = Headers.__new__(Headers)._survey(lines, 0, len(lines) - 2)
+        return self._end_body()
+
+    def _end_body(self) -> Any:
+        message: Message = self._message  # type: ignore[assignment]
+        body = self._body
+        self._message = self._body = None
+        self._end_message()
+        if body is None:
+            return Piece(None)
+        message._body = body.getvalue()
+        message._size = len(message._body)
+        return message
+
+    def _end_message(self) -> None:
+        self._state = NOTHING if self._last else HEAD
+        self._taken = None
+        self._raw_head = b""
+        self._on_end()

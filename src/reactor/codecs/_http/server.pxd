@@ -1,0 +1,47 @@
+cimport cython
+
+from reactor.codecs._http cimport scan
+from reactor.codecs._http.headers cimport Headers
+from reactor.codecs._http.messages cimport Request, Response
+from reactor.codecs._http.reader cimport Reader
+
+cdef int IS_HEAD, IS_OLD, IS_LAST, MAY_UPGRADE, IS_CONNECT
+cdef tuple STATUS_LINES
+cdef bytes TOKEN_BYTES, CONTINUE
+
+
+cdef class Http(Reader):
+    cdef object _head_timeout, _later_terms, _invitation
+    cdef bint _timing, _closed
+    cdef Py_ssize_t _owed, _second
+    cdef int _terms
+    cdef bytes _date
+
+    cdef _new_parser(self)
+    @cython.locals(partial=bytearray)
+    cdef _on_partial_head(self)
+    @cython.locals(request=Request, headers=Headers, terms=int)
+    cdef _on_head(self, bytes head)
+    @cython.locals(
+        request=Request, end=Py_ssize_t, space=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t,
+        old=bint, is_get=bint,
+    )
+    cdef Request _request_in(self, bytes head)
+    cdef _refusal(self, bytes head, error)
+    @cython.locals(headers=Headers)
+    cdef Py_ssize_t _checked_length(self, Request request) except -2
+    cdef _owe(self, int terms)
+    cdef _settle(self)
+    @cython.locals(request=Request)
+    cpdef bint is_barrier(self, message) except -1
+    @cython.locals(response=Response, headers=Headers)
+    cdef _encode(self, message)
+    @cython.locals(second=Py_ssize_t)
+    cdef bytes _date_for(self, Response response)
+    @cython.locals(terms=int, code=int, last=bint, uninvited=bint, invites=bint)
+    cdef _encode_on_terms(self, Response response)
+    @cython.locals(headers=Headers, line=bytes, added=bytes, fields=bytes, length=Py_ssize_t)
+    cdef _final(self, Response response, int terms, bint last)
+    @cython.locals(headers=Headers, fields=bytes)
+    cdef _switch(self, Response response)
+    cdef bint _is_waiting_for_peer(self) noexcept
