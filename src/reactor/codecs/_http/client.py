@@ -48,6 +48,8 @@ class HttpClient(Reader):
         if not isinstance(message, Request):
             raise TypeError(f"an HTTP client sends a Request, not {type(message).__name__}")
         request: Request = message
+        if request._headers is None:
+            raise TypeError(f"{type(message).__name__}.__init__ did not call Request.__init__")
         if self._sent_last:  # RFC 9112 §9.6
             raise ValueError("no request can follow one with Connection: close")
         headers = request._headers

@@ -22,6 +22,7 @@ cdef class Reader:
     cdef _reset(self)
     cdef _on_head(self, bytes head)
     cdef _on_partial_head(self)
+    cdef _on_partial_body(self)
     cdef _on_end(self)
     cdef _new_parser(self)
     cdef _error(self, int status, str text)

@@ -75,6 +75,9 @@ class Reader:
     def _on_partial_head(self) -> Any:
         raise NotImplementedError
 
+    def _on_partial_body(self) -> Any:
+        """The input has run out inside a body that is being gathered."""
+
     def _on_end(self) -> None:
         """The last item of a message is about to be given."""
 
@@ -109,7 +112,7 @@ class Reader:
             if self._position == len(self._data) or self._state == NOTHING:
                 self._data = b""  # an idle connection holds no input
                 self._position = 0
-                return None
+                return None if self._body is None else self._on_partial_body()
             item = self._read_head() if self._state == HEAD else self._read_body()
             if item is not None:
                 return item

@@ -11,16 +11,19 @@ cdef bytes TOKEN_BYTES, CONTINUE
 
 
 cdef class Http(Reader):
-    cdef object _head_timeout, _later_terms, _invitation
+    cdef object _head_timeout, _body_timeout, _later_terms, _invitation
     cdef bint _timing, _closed
-    cdef Py_ssize_t _owed, _second
+    cdef Py_ssize_t _owed, _second, _body_mark
     cdef int _terms
     cdef bytes _date
 
     cdef _new_parser(self)
     @cython.locals(partial=bytearray)
     cdef _on_partial_head(self)
-    @cython.locals(request=Request, headers=Headers, terms=int)
+    cdef _on_partial_body(self)
+    cdef _gathered(self)
+    cdef _on_end(self)
+    @cython.locals(request=Request, headers=Headers, terms=int, timed=bint)
     cdef _on_head(self, bytes head)
     @cython.locals(
         request=Request, end=Py_ssize_t, space=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t,

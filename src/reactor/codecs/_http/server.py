@@ -24,6 +24,8 @@ IS_LAST = 4
 MAY_UPGRADE = 8
 IS_CONNECT = 16
 
+BODY_STEP = 16 * 1024  # what must arrive in each `body_timeout`
+
 STATUS_LINES = status.STATUS_LINES
 TOKEN_BYTES = grammar.TOKEN_BYTES
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -32,7 +34,7 @@ CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 class Http(Reader):
     """HTTP/1.1. A server reads `Request`s and writes `Response`s, and a client the reverse.
 
-    The limits are in bytes, but `max_headers` is a count and `head_timeout` is in seconds. With
+    The limits are in bytes, but `max_headers` is a count and the timeouts are in seconds. With
     `stream=True`, or a function of the message that says so, a body that is read is a `Stream`.
     """
 
@@ -48,12 +50,9 @@ class Http(Reader):
         max_body: int = 16 * 1024 * 1024,
         max_stream: int = 1 << 40,
         head_timeout: float | None = 10.0,
+        body_timeout: float | None = 60.0,
         stream: bool | Callable[[Any], bool] = False,
     ) -> None:
-        if head_timeout is not None and not (
-            isinstance(head_timeout, (int, float)) and 0 < head_timeout < math.inf
-        ):
-            raise ValueError(f"head_timeout must be positive or None, got {head_timeout!r}")
         if type(stream) is not bool and not callable(stream):
             raise TypeError(f"stream must be a bool or a function, got {stream!r}")
         Reader.__init__(
@@ -65,8 +64,10 @@ class Http(Reader):
             check_limit("max_stream", max_stream),
             stream,
         )
-        self._head_timeout = head_timeout
+        self._head_timeout = _check_timeout("head_timeout", head_timeout)
+        self._body_timeout = _check_timeout("body_timeout", body_timeout)
         self._timing = False  # a `Deadline` is set
+        self._body_mark = 0  # how much of the body there was then
         self._owed = 0  # requests whose head has been read and that have no final response
         self._terms = 0  # of the oldest of them
         self._later_terms: deque[int] | None = None
@@ -93,10 +94,32 @@ class Http(Reader):
         self._timing = True
         return Deadline(self._head_timeout)
 
-    def expired(self) -> Iterable[Any]:
+    def _on_partial_body(self) -> Any:
+        if self._timing or self._body_timeout is None:
+            return None
+        self._timing = True
+        self._body_mark = self._gathered()
+        return Deadline(self._body_timeout)
+
+    def _gathered(self) -> int:
+        return 0 if self._body is None else self._body.tell()
+
+    def _on_end(self) -> None:
         if self._timing:
+            self._timing = False
+            self._due.append(Deadline(None))
+
+    def expired(self) -> Iterable[Any]:
+        if not self._timing:
+            return ()
+        if self._body is None:
             raise HttpError(408, f"the head did not arrive within {self._head_timeout} s")
-        return ()
+        if self._gathered() - self._body_mark < BODY_STEP:
+            raise HttpError(
+                408, f"under {BODY_STEP} bytes of the body arrived in {self._body_timeout} s"
+            )
+        self._timing = False
+        return [self._on_partial_body()]
 
     def _on_head(self, head: bytes) -> Any:
         request = self._request_in(head)
@@ -114,14 +137,14 @@ class Http(Reader):
             terms |= IS_CONNECT | IS_LAST  # what follows is meant for the tunnel, even if refused
         self._owe(terms)
         self._last = terms & IS_LAST != 0
+        timed, self._timing = self._timing, False
         item = self._begin_body(request, self._checked_length(request))
         if headers._expects and not request._old and self._message is not None:
             # A stream's reader pulls this, so a body that no one asks for is never invited.
             self._invitation = Send(CONTINUE, request._size >= 0)
             self._due.insert(0, self._invitation)
-        if not self._timing:
+        if not timed:
             return item
-        self._timing = False
         if item is not None:
             self._due.append(item)
         return Deadline(None)
@@ -205,6 +228,8 @@ class Http(Reader):
         if not isinstance(message, Response):
             raise TypeError(f"an HTTP server sends a Response, not {type(message).__name__}")
         response: Response = message
+        if response._headers is None:
+            raise TypeError(f"{type(message).__name__}.__init__ did not call Response.__init__")
         if not self._owed:
             raise RuntimeError("no request is waiting for this response")
         if self._terms or response._status < 200 or self._message is not None:
@@ -326,6 +351,12 @@ class Http(Reader):
 
     def _is_waiting_for_peer(self) -> bool:
         return self._is_inside_message() and self._owed == (self._body is not None)
+
+
+def _check_timeout(name: str, seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
+        raise ValueError(f"{name} must be a positive number of seconds or None, got {seconds!r}")
+    return seconds
 
 
 def _not_http(first: int) -> HttpError:
