@@ -1,6 +1,7 @@
-"""`reactor bench` with outside peers added, and its load generated in C. Takes the same options.
+"""`reactor bench` with the protocols and outside peers added, and a load in C. Same options.
 
-Needs a C compiler, Erlang (`erlang-base`) and the extra `bench`. It names any peer that is missing.
+Needs Linux, a C compiler, `libssl-dev` and the extra `bench`; and for their rows `wrk`,
+`redis-server` and `erlang-base`. It names any peer that is missing.
 """
 
 import argparse
@@ -12,8 +13,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import protocols
 from reactor import TransportError, bench
-from reactor.bench import Sample, sockets
+from reactor.bench import Sample
+from rig import Rig
 
 HERE = Path(__file__).parent
 
@@ -21,10 +24,6 @@ HERE = Path(__file__).parent
 def sample_from(*command):
     done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True)
     return Sample(*map(float, done.stdout.split()))
-
-
-def c_server(built, shape, load, settings):
-    return sockets.measure_echo([str(built / "echo_server")], shape, settings.seconds, load)
 
 
 def erlang(built, workload, settings):
@@ -48,12 +47,8 @@ def python_peer(peer, workload, settings):
 
 
 def workloads_with_peers(built):
-    for program in ("echo_server", "echo_load"):
-        subprocess.run(["cc", "-O2", "-o", built / program, HERE / f"{program}.c"], check=True)
-    load = partial(sample_from, built / "echo_load")
-    workloads = bench.workloads(load)
-    for shape in sockets.ECHO_SHAPES:
-        workloads[shape].contenders["C epoll"] = partial(c_server, built, shape, load)
+    workloads = bench.workloads()
+    workloads |= protocols.workloads(Rig(built), workloads)
 
     if shutil.which("erlc"):
         subprocess.run(["erlc", "-o", built, HERE / "peer_bench.erl"], check=True)

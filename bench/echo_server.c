@@ -1,11 +1,10 @@
 /* The physical limit for the echo workloads: level-triggered epoll, one recv and one send.
- * It prints its port, answers each line of input with its CPU seconds, and ends with its input. */
+ * It ends with its input. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/epoll.h>
-#include <time.h>
 #include <unistd.h>
 
 static char buffer[256 * 1024];
@@ -24,16 +23,12 @@ static void echo(int descriptor) {
 
 int main(void) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t length = sizeof address;
     int on = 1, listener = socket(AF_INET, SOCK_STREAM, 0), epoll = epoll_create1(0);
     if (setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) ||
-        bind(listener, (struct sockaddr *)&address, length) || listen(listener, 4096) ||
-        getsockname(listener, (struct sockaddr *)&address, &length)) {
+        bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 4096)) {
         perror("listen");
         return 1;
     }
-    setlinebuf(stdout);
-    printf("%d\n", ntohs(address.sin_port));
     watch(epoll, listener);
     watch(epoll, STDIN_FILENO);
     for (;;) {
@@ -45,8 +40,6 @@ int main(void) {
                 watch(epoll, accept(listener, NULL, NULL));
             else if (descriptor != STDIN_FILENO)
                 echo(descriptor);
-            else if (read(STDIN_FILENO, buffer, 1) > 0)
-                printf("%f 0\n", (double)clock() / CLOCKS_PER_SEC);
             else
                 return 0;
         }

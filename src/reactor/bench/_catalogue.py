@@ -4,17 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 from reactor.bench import actors, programs, services, sockets
-from reactor.bench._load import generate
 from reactor.bench._model import Sample, Settings, Workload
 
 LOOPS = ("reactor", "asyncio", "uvloop")
 ECHO_SERVERS = ("reactor", "asyncio", "asyncio tuned", "uvloop", "uvloop streams")
 
 
-def workloads(load: sockets.Load = generate) -> dict[str, Workload]:
+def workloads() -> dict[str, Workload]:
     def echo(shape: str, handler: str, kind: str, settings: Settings) -> Sample:
         command = sockets.server_command(handler if kind == "reactor" else kind, settings.transport)
-        return sockets.measure_echo(command, shape, settings.seconds, load)
+        return sockets.measure_echo(command, shape, settings.seconds)
 
     def add(
         name: str,

@@ -22,6 +22,8 @@ class Sample:
     p50_us: float | None = None
     p99_us: float | None = None
     server_cpu: float | None = None  # near 1 when the server, not the load, is the limit
+    client_cpu: float | None = None
+    per_cpu_second: float | None = None  # of the timed side: its rate if it had a whole core
     stolen: float = 0.0  # the share of a core that a hypervisor took meanwhile
 
     @classmethod

@@ -21,6 +21,9 @@ from reactor.bench._model import BenchError, Sample, Settings, Workload
 from reactor.bench._steal import TOLERATED, undisturbed
 from reactor.transport import choose_transport
 
+SATURATED = 0.9  # of a core; a contender that used less was waiting for the other side
+TABLE_WIDTH = 110  # at least, so that no figure is cut short
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
@@ -110,26 +113,55 @@ def _summarise(workload: Workload, samples: dict[str, list[Sample]]) -> dict[str
 
 def _print_table(report: dict[str, Any]) -> None:
     mode = "compiled" if report["compiled"] else "interpreted"
-    figures = (Column(name, justify="right") for name in ("result", "ratio", "p50 µs", "p99 µs"))
+    headings = ["result", "ratio", "p50 µs", "p99 µs"]
+    caption = "ratio: how many times better Reactor did. *: disturbed by the hypervisor."
+    results = [result for each in report["workloads"] for result in each["contenders"].values()]
+    if any(result["server_cpu"] is not None for result in results):
+        headings.append("CPU %")
+        caption += " CPU: the server's share of a core, and then the client's."
     table = Table(
         "workload",
         "contender",
-        *figures,
+        *(Column(heading, justify="right") for heading in headings),
         title=f"Python {report['python']}, {mode}, {report['transport']}; {report['machine']}",
-        caption="ratio: how many times better Reactor did. *: disturbed by the hypervisor.",
+        caption=caption,
         box=box.SIMPLE_HEAD,
+        collapse_padding=True,
     )
     for workload in report["workloads"]:
-        unit = " B" if workload["unit"] == "bytes" else "/s"
-        for name, result in workload["contenders"].items():
-            ours = name == "reactor"
-            latencies = (result["p50_us"], result["p99_us"])
-            table.add_row(
-                workload["name"] if ours else "",
-                name,
-                f"{result['value']:,.0f}{unit}{'*' * (result['stolen'] > TOLERATED)}",
-                "" if ours else f"{result['ratio']:.2f}x",
-                *("" if latency is None else f"{latency:,.1f}" for latency in latencies),
-                style="bold" if ours else None,
-            )
-    Console().print(table)
+        _add_results(table, workload)
+        _add_rates_per_cpu_second(table, workload["contenders"])
+    Console(width=max(Console().width, TABLE_WIDTH)).print(table)
+
+
+def _add_results(table: Table, workload: dict[str, Any]) -> None:
+    unit = " B" if workload["unit"] == "bytes" else "/s"
+    for name, result in workload["contenders"].items():
+        ours = name == "reactor"
+        latencies = (result["p50_us"], result["p99_us"])
+        shares = (result["server_cpu"], result["client_cpu"])
+        cpu = "/".join(f"{share * 100:.0f}" for share in shares if share is not None)
+        table.add_row(
+            workload["name"] if ours else "",
+            name,
+            f"{result['value']:,.0f}{unit}{'*' * (result['stolen'] > TOLERATED)}",
+            "" if ours else f"{result['ratio']:.2f}x",
+            *("" if latency is None else f"{latency:,.1f}" for latency in latencies),
+            *[cpu] if cpu else [],
+            style="bold" if ours else None,
+        )
+
+
+def _add_rates_per_cpu_second(table: Table, results: dict[str, Any]) -> None:
+    """Only where some contender was held back by the other side, so that its rate says little."""
+    rates = {name: result["per_cpu_second"] for name, result in results.items()}
+    if not all(rates.values()):
+        return
+    if all(results[name]["value"] >= SATURATED * rate for name, rate in rates.items()):
+        return
+    for name, rate in rates.items():
+        ours = name == "reactor"
+        ratio = "" if ours else f"{rates['reactor'] / rate:.2f}x"
+        table.add_row(
+            "  per CPU second" if ours else "", name, f"{rate:,.0f}/s", ratio, style="dim"
+        )

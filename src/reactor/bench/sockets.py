@@ -7,12 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from reactor.bench._load import generate
 from reactor.bench._model import BenchError, Sample, Settings, expect
-
-Load = Callable[[int, int, int, float], Sample]  # port, connections, message size, seconds
 
 IDLE_CONNECTIONS = 200  # within the smallest usual limit on descriptors
 ECHO_SHAPES = {"echo": (64, 1024), "echo-1": (1, 1024), "echo-64k": (64, 64 * 1024)}
@@ -41,7 +39,8 @@ def server_command(kind: str, transport: str, *python_options: str) -> list[str]
 
 
 @contextlib.contextmanager
-def _pinned(which: int) -> Iterator[None]:
+def pinned(which: int) -> Iterator[None]:
+    """Confine this thread, and the processes that it starts, to one of its cores."""
     if sys.platform != "linux":
         yield
         return
@@ -55,22 +54,20 @@ def _pinned(which: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _serving(command: Sequence[str]) -> Iterator[ServerProcess]:
-    with _pinned(-1):
+    with pinned(-1):
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, process_group=0
         )
-    with process, _pinned(0):  # closing its input ends it
+    with process, pinned(0):  # closing its input ends it
         yield ServerProcess(process)
 
 
-def measure_echo(
-    command: Sequence[str], shape: str, seconds: float, load: Load = generate
-) -> Sample:
+def measure_echo(command: Sequence[str], shape: str, seconds: float) -> Sample:
     with _serving(command) as server:
         cpu, start = server.usage()[0], time.perf_counter()
-        sample = load(server.port, *ECHO_SHAPES[shape], seconds)
+        sample = generate(server.port, *ECHO_SHAPES[shape], seconds)
         cpu = server.usage()[0] - cpu
-        # A load spends a tenth as long again warming up, and then time on its own sums.
+        # The load spends a tenth as long again warming up, and then time on its own sums.
         busy = min(time.perf_counter() - start, seconds * 1.1)
         return dataclasses.replace(sample, server_cpu=min(cpu / busy, 1.0))
 

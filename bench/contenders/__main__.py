@@ -1,0 +1,12 @@
+import inspect
+import pkgutil
+import sys
+
+import uvloop
+
+if __name__ == "__main__":
+    function, arguments = pkgutil.resolve_name(f"contenders.{sys.argv[1]}"), sys.argv[2:]
+    if inspect.iscoroutinefunction(function):
+        uvloop.run(function(*arguments))
+    else:
+        function(*arguments)
