@@ -9,7 +9,11 @@ from setuptools import Extension, setup
 
 ROOTS = {"reactor": "src", "reactor_nio": "src/transports/nio"}
 # Its .pxd is the C form of the .py and is inlined into the modules that use it.
-INLINED = {"reactor.codecs._http.scan", "reactor._core.primitives"}
+INLINED = {
+    "reactor._core.primitives",
+    "reactor.codecs._http.scan",
+    "reactor.codecs._websocket.primitives",
+}
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # C types come from the .pxd alone

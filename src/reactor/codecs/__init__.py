@@ -7,6 +7,8 @@ from reactor.codecs._http.server import Http
 from reactor.codecs._http.status import HttpError
 from reactor.codecs._length_prefixed import LengthPrefixed
 from reactor.codecs._lines import Lines
+from reactor.codecs._websocket.closing import WebSocketClosed
+from reactor.codecs._websocket.codec import WebSocket, WebSocketRefused
 from reactor.net import Codec, CodecError
 
 __all__ = [
@@ -20,4 +22,7 @@ __all__ = [
     "Lines",
     "Request",
     "Response",
+    "WebSocket",
+    "WebSocketClosed",
+    "WebSocketRefused",
 ]

@@ -1,0 +1,177 @@
+"""`WebSocket`: runs the handshake on an `Http` of its own, and then gives way to the frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from reactor.codecs._framer import MAX_SIZE
+from reactor.codecs._http.headers import Headers
+from reactor.codecs._http.messages import Fields, Request, Response
+from reactor.codecs._http.server import Http
+from reactor.codecs._http.status import HttpError
+from reactor.codecs._websocket import closing, handshake
+from reactor.codecs._websocket.frames import WebSocketFrames
+from reactor.codecs._websocket.handshake import Handshake
+from reactor.net import Channel, Close, CodecError, Many, Send, Signal, Switch
+
+PING_INTERVAL = PING_TIMEOUT = 20.0  # below the minute after which proxies commonly give up
+
+
+class WebSocketRefused(CodecError):
+    """The server answered the handshake with this `status` and these `headers`, and not 101."""
+
+    __module__ = "reactor.codecs"
+
+    def __init__(self, status: int, reason: str, headers: Headers) -> None:
+        super().__init__(status, reason, headers)
+        self.status = status
+        self.headers = headers
+
+    def __str__(self) -> str:
+        return f"the server refused the WebSocket with {self.status} {self.args[1][:200]!r}"
+
+
+class WebSocket:
+    """WebSocket messages as `str` or `bytes`. The handshake is over before `on_open`.
+
+    `path` is what a client asks for, or the only one that a server serves. `headers` go into this
+    side's half of the handshake. `origins` are the other sites whose pages may connect.
+    """
+
+    __module__ = "reactor.codecs"
+
+    handshakes = True
+
+    def __init__(
+        self,
+        *,
+        path: str | None = None,
+        headers: Fields | None = None,
+        subprotocols: Iterable[str] = (),
+        origins: Iterable[str] = (),
+        max_size: int = MAX_SIZE,
+        ping_interval: float | None = PING_INTERVAL,
+        ping_timeout: float | None = PING_TIMEOUT,
+    ) -> None:
+        if path is not None and not (isinstance(path, str) and path.startswith("/")):
+            raise ValueError(f"path must start with a slash, got {path!r}")
+        self._path = path
+        self._handshake = Handshake(
+            headers, subprotocols, origins, max_size, ping_interval, ping_timeout
+        )
+        # The channel times the handshake. A body is streamed so that no answer waits for it.
+        self._http = Http(head_timeout=None, stream=handshake.has_body)
+        self._refusal: Response | None = None
+
+    @staticmethod
+    def is_requested(request: Request) -> bool:
+        """Whether the request asks for a WebSocket. `accept` checks the rest."""
+        return handshake.is_requested(request)
+
+    @staticmethod
+    def accept(
+        request: Request,
+        *,
+        headers: Fields | None = None,
+        subprotocols: Iterable[str] = (),
+        origins: Iterable[str] = (),
+        max_size: int = MAX_SIZE,
+        ping_interval: float | None = PING_INTERVAL,
+        ping_timeout: float | None = PING_TIMEOUT,
+    ) -> Response:
+        """For an `Http` handler to return: the 101 that makes its channel a WebSocket, or a 4xx."""
+        terms = Handshake(headers, subprotocols, origins, max_size, ping_interval, ping_timeout)
+        return terms.answer(request)
+
+    @staticmethod
+    def subprotocol(channel: Channel) -> str | None:
+        """The one that the handshake agreed on, if any."""
+        return _frames_of(channel).subprotocol
+
+    @staticmethod
+    def close(channel: Channel, code: int = closing.NORMAL, reason: str = "") -> None:
+        """As `channel.close()`, with this code and reason for the peer."""
+        payload = closing.close_payload(code, reason)
+        if not channel.closed:
+            _frames_of(channel).close_with(payload)
+            channel.close()
+
+    def for_client(self, host: str) -> WebSocketClient:
+        return WebSocketClient(host, self._path or "/", self._handshake)
+
+    def decode(self, data: Any, /) -> Iterator[Signal]:
+        for item in self._http.decode(data):
+            if isinstance(item, Request):
+                yield self._answer(item)
+                return
+
+    def _answer(self, request: Request) -> Send:
+        if self._path is None or request.path == Request("GET", self._path).path:
+            response = self._handshake.answer(request)
+        else:
+            response = handshake.refusal(404, "there is no WebSocket at this path")
+        if response.status == 101:
+            return Send(self._http.encode(response))  # the head, and the `Switch` to the frames
+        self._refusal = response
+        raise HttpError(response.status, response.body.decode().rstrip())
+
+    def encode(self, message: Any, /) -> Any:
+        raise RuntimeError("the WebSocket handshake is not over")
+
+    def finish(self) -> Iterable[Any]:
+        return self._http.finish()
+
+    def detach(self) -> bytes:
+        return self._http.detach()
+
+    def farewell(self, error: BaseException | None) -> Any:
+        refusal = self._refusal
+        if refusal is None:
+            return self._http.farewell(error)
+        options = "Upgrade, close" if "upgrade" in refusal.headers else "close"
+        last = Response(refusal.body, refusal.status, refusal.headers | {"Connection": options})
+        parts = self._http.encode(last).items
+        return Many(*(part for part in parts if not isinstance(part, Close)))
+
+
+class WebSocketClient:
+    """What `WebSocket.for_client` gives."""
+
+    handshakes = True
+
+    def __init__(self, host: str, path: str, terms: Handshake) -> None:
+        self._handshake = terms
+        self._request = terms.request(path)
+        self._http = Http(stream=_is_refusal).for_client(host)
+
+    def begin(self) -> Iterable[Signal]:
+        return [Send(self._http.encode(self._request))]
+
+    def decode(self, data: Any, /) -> Iterator[Signal]:
+        for item in self._http.decode(data):
+            if isinstance(item, Response):
+                if _is_refusal(item):
+                    raise WebSocketRefused(item.status, item.reason, item.headers)
+                yield Switch(self._handshake.conclude(self._request, item))
+                return
+
+    def encode(self, message: Any, /) -> Any:
+        raise RuntimeError("the WebSocket handshake is not over")
+
+    def finish(self) -> Iterable[Any]:
+        raise CodecError("the server ended its stream before it answered the WebSocket handshake")
+
+    def detach(self) -> bytes:
+        return self._http.detach()
+
+
+def _is_refusal(response: Response) -> bool:
+    return response.status != 101
+
+
+def _frames_of(channel: Channel) -> WebSocketFrames:
+    for codec in channel.codecs:
+        if isinstance(codec, WebSocketFrames):
+            return codec
+    raise ValueError(f"{channel!r} is not an open WebSocket")
