@@ -13,9 +13,9 @@ cdef class Headers:
     cdef bint _closes, _keeps_alive, _upgrades, _has_date, _has_type
 
     @cython.locals(lines=bytes)
-    cdef Headers _compose(self, fields)
+    cdef _compose(self, fields)
     @cython.locals(end=Py_ssize_t, initial=cython.uchar)
-    cdef Headers _survey(self, bytes data, Py_ssize_t start, Py_ssize_t stop)
+    cdef _survey(self, bytes data, Py_ssize_t start, Py_ssize_t stop)
     @cython.locals(data=bytes, first=Py_ssize_t)
     cdef _note(self, Py_ssize_t start, Py_ssize_t colon, Py_ssize_t end)
     @cython.locals(data=bytes, comma=Py_ssize_t, end=Py_ssize_t)

@@ -24,11 +24,11 @@ class Headers:
     ) -> None:
         self._compose(fields)
 
-    def _compose(self, fields: Any) -> Headers:
+    def _compose(self, fields: Any) -> None:
         lines = _lines_of(fields)
-        return self._survey(lines, 0, len(lines))
+        self._survey(lines, 0, len(lines))
 
-    def _survey(self, data: bytes, start: int, stop: int) -> Headers:
+    def _survey(self, data: bytes, start: int, stop: int) -> None:
         """Hold these lines, which are checked and end in CRLF, and note what the codec acts on."""
         self._data = data
         self._start = start
@@ -45,7 +45,6 @@ class Headers:
             elif initial == 32 or scan.at(data, start) == 9:
                 raise ValueError("a header is folded over two lines")  # RFC 9112 §5.2
             start = end + 1
-        return self
 
     def _note(self, start: int, colon: int, end: int) -> None:
         data = self._data

@@ -47,9 +47,11 @@ class Message:
 
     def _fill(self, body: Any, fields: Any) -> None:
         if fields is not None:
-            if type(fields) is not Headers:
-                fields = Headers.__new__(Headers)._compose(fields)
-            self._headers = fields
+            if type(fields) is Headers:
+                self._headers = fields
+            else:
+                self._headers = Headers.__new__(Headers)
+                self._headers._compose(fields)
             if self._headers._codings and not self._headers._chunked:
                 raise ValueError("the only Transfer-Encoding that can be sent is chunked")
         if type(body) is not bytes:
@@ -75,7 +77,8 @@ class Message:
             self._headers = default
         elif not self._headers._has_type:
             lines = self._headers._lines() + default._lines()
-            self._headers = Headers.__new__(Headers)._survey(lines, 0, len(lines))
+            self._headers = Headers.__new__(Headers)
+            self._headers._survey(lines, 0, len(lines))
 
     def _length_to_send(self) -> int:
         """Negative if it is not known."""

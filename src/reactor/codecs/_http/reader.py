@@ -232,10 +232,12 @@ class Reader:
             self._feed = None  # it would skip a body, and the upgrade may yet be declined
         except HttpParserError as error:
             raise self._refusal(head, error) from None
+        headers = Headers.__new__(Headers)
         try:
-            return Headers.__new__(Headers)._survey(head, start, len(head) - 2)
+            headers._survey(head, start, len(head) - 2)
         except ValueError as error:
             raise self._error(400, str(error)) from None
+        return headers
 
     def _refusal(self, head: bytes, error: HttpParserError) -> HttpError:
         return self._error(400, f"the head is malformed: {error}")
@@ -369,7 +371,8 @@ class Reader:
             raise self._error(400, "the trailers are malformed")
         lines = grammar.FRAMING_FIELDS.sub(b"", lines)  # RFC 9110 §6.5.1
         message: Message = self._message  # type: ignore[assignment]
-        message._trailers = Headers.__new__(Headers)._survey(lines, 0, len(lines) - 2)
+        message._trailers = Headers.__new__(Headers)
+        message._trailers._survey(lines, 0, len(lines) - 2)
         return self._end_body()
 
     def _end_body(self) -> Any:
