@@ -21,7 +21,7 @@ from reactor._core.topics import Topic
 from reactor._entities import Entities
 from reactor._threaded import SystemThread
 from reactor.locks import Locks
-from reactor.net import ChannelsActor, Server, _options, _server
+from reactor.net import ChannelsActor, Server, _options, _server, _sockets
 from reactor.net._pages import PageStats
 from reactor.net._runtime import NetRuntime
 from reactor.tasks import Tasks
@@ -174,26 +174,17 @@ class System:
         address: str,
         /,
         *args: Unpack[Ts],
-        codec: _options.CodecOption = None,
         workers: int = 1,
-        inflight: int = 1,
-        write_limit: int = _options.WRITE_LIMIT,
-        close_timeout: float = _options.CLOSE_TIMEOUT,
-        fast_open: bool = False,
+        max_connections: int | None = None,
         restart: Restart | None = None,
+        **options: Unpack[_options.Options],
     ) -> Reply[Server[C]]:
-        """Serve `tcp://host:port` with `workers` actors, each made from `cls(*args)`."""
+        """Serve a `tcp://`, `udp://` or `unix://` address with `workers` actors of `cls(*args)`."""
         runtime = self._started()
-        options = _options.ChannelOptions(codec, inflight, write_limit, close_timeout, fast_open)
+        checked = _options.ChannelOptions(_sockets.parse_address(address), True, options)
+        spawn_options = SpawnOptions(restart=restart)
         start = partial(
-            _server.listen,
-            runtime,
-            cls,
-            address,
-            args,
-            workers,
-            options,
-            SpawnOptions(restart=restart),
+            _server.listen, runtime, cls, args, workers, max_connections, checked, spawn_options
         )
         reply: Reply[Server[C]] = calls.run_task(runtime.thread, start)
         return reply

@@ -142,7 +142,7 @@ class ReplyCore(Message):
         if self.is_stop:
             return f"the stop of {self.recipient}"
         if self.handler is None:
-            return "an operation"
+            return "an operation" if self.recipient is None else f"an ask on {self.recipient}"
         return f"{'ask' if self.is_ask else 'send'} {self.handler.name} to {self.recipient}"
 
     def __repr__(self) -> str:

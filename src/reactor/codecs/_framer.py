@@ -91,6 +91,8 @@ class Framer:
     def decode(self, data: Any, /) -> Iterable[Any]:
         backlog = self._backlog
         if backlog is None:
+            if self._position < len(self._data):  # a caller that has not taken every message
+                data = self._data[self._position :] + data
             self._data = data if type(data) is bytes else bytes(memoryview(data))
             self._position = 0
             return self

@@ -1,14 +1,15 @@
 cimport cython
 
+from reactor.codecs._framer cimport Framer
 
-cdef class Lines:
-    cdef Py_ssize_t _max_length, _count
-    cdef bytearray _partial
+cdef Py_ssize_t SLACK
 
-    @cython.locals(pieces=list, lines=list, rest=bytes)
-    cpdef decode(self, data)
+
+cdef class Lines(Framer):
+    cdef Py_ssize_t _count
+
+    @cython.locals(data=bytes, start=Py_ssize_t, end=Py_ssize_t)
+    cpdef parse(self)
     @cython.locals(data=bytes)
     cpdef bytes encode(self, message)
-    cdef _keep(self, bytes rest)
-    @cython.locals(length=Py_ssize_t)
-    cdef str _text(self, bytes line)
+    cdef str _text(self, bytes data, Py_ssize_t start, Py_ssize_t end)

@@ -1,9 +1,10 @@
-"""Actors that serve and open TCP connections."""
+"""Actors that serve and open TCP, TLS, UDP and Unix sockets."""
 
 from reactor._errors import ChannelClosed, CodecError, WriteLimitExceeded
 from reactor.net._actor import ChannelsActor
 from reactor.net._channel import Channel
 from reactor.net._codec import Codec
+from reactor.net._datagram import Datagram
 from reactor.net._file import File
 from reactor.net._pages import PageStats
 from reactor.net._server import Server
@@ -17,6 +18,7 @@ __all__ = [
     "Close",
     "Codec",
     "CodecError",
+    "Datagram",
     "Deadline",
     "File",
     "Many",

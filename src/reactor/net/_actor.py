@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from reactor._core.actor import Actor, cell_of
 from reactor._core.calls import check_seconds
 from reactor._core.handlers import built_in, hook, optional_hook
-from reactor.net import _connect, _options
+from reactor.net import _connect
 from reactor.net._cell import ChannelsCell
 from reactor.net._channel import Channel
+from reactor.net._options import CONNECT_TIMEOUT, ChannelOptions, Options
+from reactor.net._sockets import parse_address
 
 
 class ChannelsActor(Actor):
@@ -35,6 +37,16 @@ class ChannelsActor(Actor):
         """
         raise NotImplementedError(f"{type(self).__name__} has no on_message, and the peer sent one")
 
+    @optional_hook
+    def on_upgrade(self, channel: Channel, /) -> object:
+        """A codec that took over an open channel is ready. It ends before the next message."""
+        return None
+
+    @optional_hook
+    def on_error(self, channel: Channel, error: BaseException, /) -> object:
+        """A datagram was refused, not sent or not decoded. Without this hook that is logged."""
+        return None
+
     @hook
     def on_eof(self, channel: Channel, /) -> object:
         """The peer has ended its stream and all of it is handled. Override to stay half open."""
@@ -51,15 +63,12 @@ class ChannelsActor(Actor):
         self,
         address: str,
         *,
-        codec: _options.CodecOption = None,
-        timeout: float = _options.CONNECT_TIMEOUT,
-        inflight: int = 1,
-        write_limit: int = _options.WRITE_LIMIT,
-        close_timeout: float = _options.CLOSE_TIMEOUT,
-        fast_open: bool = False,
+        timeout: float = CONNECT_TIMEOUT,
+        server_hostname: str | None = None,
+        **options: Unpack[Options],
     ) -> Channel:
-        """Open a channel to `tcp://host:port`, served by this actor's hooks."""
-        options = _options.ChannelOptions(codec, inflight, write_limit, close_timeout, fast_open)
+        """Open a channel that this actor's hooks serve. It returns after any handshakes."""
+        checked = ChannelOptions(parse_address(address), False, options)
         cell: Any = cell_of(self)
         seconds = check_seconds("timeout", timeout)
-        return await _connect.connect(cell, self, address, options, seconds)
+        return await _connect.connect(cell, self, checked, seconds, server_hostname)

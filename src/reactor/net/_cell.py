@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reactor._core.cell import Cell
+from reactor._core.message import ReplyCore
 from reactor._core.scheduler import RunQueue
 from reactor.net._channel import Channel
-from reactor.net._connection import Connection
+from reactor.net._link import Link
+from reactor.net._pipeline import Pipeline
 from reactor.net._session import Hooks, Session
-
-if TYPE_CHECKING:
-    from reactor.net._codec import Codec
+from reactor.net._tls import Tls
+from reactor.net._udp import DatagramLink, DatagramSession
 
 
 class ChannelsCell(Cell):
@@ -24,23 +25,36 @@ class ChannelsCell(Cell):
         self.ready = RunQueue()
         self.incoming: dict[Session, None] = {}
         self.outgoing: dict[Session, None] = {}
-        self.arrivals: list[Session] = []  # accepted for an instance that has yet to start
+        self.arrivals: dict[Session, Tls | None] = {}  # for an instance that has yet to start
+        self.on_started: Callable[[], object] | None = None
         self.on_gone: Callable[[], object] | None = None
         self.serving = self.releasing = self.channels_first = False
 
     def adopt(
-        self, connection: Connection, codec: Codec | None, context: Context, accepted: bool
-    ) -> Channel:
-        session = Session(self, self.ready, self.hooks, connection, codec, context, accepted)
-        channel = session.channel = Channel(session)
+        self,
+        link: Link,
+        pipeline: Pipeline,
+        tls: Tls | None,
+        context: Context,
+        accepted: bool,
+        opened: ReplyCore | None,
+    ) -> Session:
+        """`opened` is over with the handshakes."""
+        kind = DatagramSession if type(link) is DatagramLink else Session
+        session: Session = kind(self, self.ready, self.hooks, link, pipeline, context, accepted)
+        session.channel = Channel(session)
+        session.handshake = opened
         if accepted and not self.serving:
-            self.arrivals.append(session)
-            return channel
+            self.arrivals[session] = tls
+            return session
         (self.incoming if accepted else self.outgoing)[session] = None
+        session.start(tls)
         if self.releasing and not self.incoming:
             session.drain()
-        session.notify()
-        return channel
+        return session
+
+    def served(self) -> int:
+        return len(self.incoming) + len(self.arrivals)
 
     def may_connect(self) -> bool:
         """Not while its last channels close, or one that reconnects in `on_close` never would."""
@@ -72,10 +86,12 @@ class ChannelsCell(Cell):
 
     def started(self) -> None:
         self.serving = True
-        arrivals, self.arrivals = self.arrivals, []
-        for session in arrivals:
+        arrivals, self.arrivals = self.arrivals, {}
+        for session, tls in arrivals.items():
             self.incoming[session] = None
-            session.notify()
+            session.start(tls)
+        if self.on_started is not None:
+            self.on_started()
 
     def holds_resources(self) -> bool:
         return bool(self.incoming or self.outgoing)
@@ -95,10 +111,10 @@ class ChannelsCell(Cell):
         sessions = [*self.incoming, *self.outgoing]
         if self.stopping:
             sessions += self.arrivals
-            self.arrivals = []
+            self.arrivals = {}
         for session in sessions:
             session.abort(self.stopped_error())
             session.forget()
         if self.stopping and self.on_gone is not None:
-            on_gone, self.on_gone = self.on_gone, None
+            on_gone, self.on_gone, self.on_started = self.on_gone, None, None
             on_gone()

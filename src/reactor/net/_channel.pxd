@@ -2,6 +2,7 @@ cimport cython
 
 from reactor._core.message cimport ReplyCore
 from reactor._core.scheduler cimport ActorThread
+from reactor.net._connection cimport Connection
 from reactor.net._session cimport Session
 
 
@@ -10,3 +11,13 @@ cdef class Channel:
     cdef Session _session
     cdef ActorThread _thread
     cdef object __weakref__
+
+    cpdef _ask(self, bint barrier, request, ReplyCore reply)
+    @cython.locals(session=Session)
+    cpdef _set_codec(self, factories, keep)
+    @cython.locals(session=Session)
+    cpdef _start_tls(self, tls, ReplyCore reply)
+
+
+@cython.locals(reply=ReplyCore)
+cdef ReplyCore _new_ask(ActorThread thread, timeout)

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
+from ssl import SSLContext, SSLObject
 from typing import TYPE_CHECKING, Any
 
+from reactor._core import calls
 from reactor._core.message import ReplyCore
-from reactor.net._session import Session, snapshot
+from reactor._core.scheduler import ActorThread
+from reactor._errors import CodecError
+from reactor.net._connection import Connection
+from reactor.net._file import File
+from reactor.net._options import CodecOption, factories_of, new_codecs
+from reactor.net._pipeline import Raw
+from reactor.net._session import Session
+from reactor.net._snapshot import snapshot
+from reactor.net._tls import Tls, context_for
 
 if TYPE_CHECKING:
     from reactor._core.reply import Reply
+
+Start = Callable[[Any, ReplyCore], object]
 
 
 class Channel:
@@ -20,23 +33,39 @@ class Channel:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._thread = session.connection.thread
+        self._thread = session.link.thread
 
     @property
     def peer(self) -> tuple[str, int]:
-        """The remote host and port."""
-        return self._session.connection.peer
+        """The remote host and port. A Unix socket gives its path and 0, a UDP server its own."""
+        return self._session.link.peer
 
     @property
     def closed(self) -> bool:
         """Whether it has closed or begun to."""
-        return self._session.closing or self._session.connection.released
+        return self._session.closing or self._session.link.released
+
+    @property
+    def request(self) -> Any:
+        """What opened it, where the codec has a handshake: a WebSocket's upgrade request."""
+        return self._session.request
+
+    @property
+    def codecs(self) -> tuple[Any, ...]:
+        """Its own codecs, from the socket up. They belong to the system's thread."""
+        return tuple([stage.codec for stage in self._session.pipeline.stages()])
+
+    @property
+    def tls(self) -> SSLObject | None:
+        """For asking what was agreed, as by `selected_alpn_protocol()` and `getpeercert()`."""
+        tls = getattr(self._session.link, "tls", None)
+        return None if tls is None else tls.object
 
     def write(self, message: Any) -> None:
         """Queue a message and return at once. On a closed channel it is a dead letter."""
         if self._thread.is_current():
             self._thread.catch_up()
-            self._session.write(message)
+            self._session.write(message, None)
         elif not self._post(self._write_posted, snapshot(message)):
             self._session.drop("a write", message)
 
@@ -45,45 +74,158 @@ class Channel:
         reply: Any = ReplyCore(self._thread)
         if self._thread.is_current():
             self._thread.catch_up()
-            self._session.send(message, reply)
-        elif not self._post(partial(self._send_posted, snapshot(message)), reply):
-            self._session.send(message, reply)  # closed for good, so this only refuses
+            self._session.write(message, reply)
+        else:
+            self._start_afar(self._send, message, reply)
         return reply  # type: ignore[no-any-return]
+
+    def ask(
+        self, request: Any, *, timeout: float | None = None, barrier: bool = False
+    ) -> Reply[Any]:
+        """Queue a request. The reply gives the message that answers it, or raises it."""
+        reply: Any = _new_ask(self._thread, timeout)
+        if self._thread.is_current():
+            self._thread.catch_up()
+            self._session.ask(request, reply, barrier)
+        else:
+            self._start_afar(partial(self._ask, barrier), request, reply)
+        return reply  # type: ignore[no-any-return]
+
+    def send_file(
+        self, path: str | os.PathLike[str], offset: int = 0, count: int | None = None
+    ) -> Reply[None]:
+        """As `send`, with bytes of a file that pass no codec and, without TLS, are not copied."""
+        self._connection()
+        return self._start(self._send_file, File(path, offset, count))  # type: ignore[no-any-return]
+
+    def set_codec(self, codec: CodecOption, *, keep: int = 0) -> None:
+        """Replace all but the lowest `keep` codecs, for all that is not yet decoded or written."""
+        self._connection()
+        calls.wait_for_call(self._thread, partial(self._set_codec, factories_of(codec), keep))
+
+    def start_tls(
+        self, ssl: SSLContext | bool = True, *, server_hostname: str | None = None
+    ) -> Reply[None]:
+        """Encrypt all that is written from now on. The reply is over with the handshake."""
+        options = self._connection().options
+        accepted = self._session.accepted
+        context = context_for(ssl, accepted)
+        if context is None:
+            raise TypeError(f"start_tls needs an SSLContext, got {ssl!r}")
+        tls = Tls(context, None if accepted else options.name_to_verify(server_hostname))
+        return self._start(self._start_tls, tls)  # type: ignore[no-any-return]
 
     def write_eof(self) -> None:
         """End the outgoing stream after what is queued and the replies owed, and read on."""
-        self._call(Session.write_eof)
+        self._call(self._session.write_eof)
 
     def close(self) -> None:
         """Take no more messages, send what is queued and the replies owed, and close."""
-        self._call(_close)
+        self._call(partial(self._session.close, None))
+
+    def abort(self) -> None:
+        """Close now. If that loses anything that was written, the peer sees a reset."""
+        self._call(partial(self._session.abort, None))
 
     def __repr__(self) -> str:
-        return "<Channel {}:{}>".format(*self.peer)
+        return f"<Channel {self._session.link.name()}>"
 
-    def _call(self, action: Callable[[Session], object]) -> None:
+    # Reaching the system's thread
+
+    def _call(self, action: Callable[[], object]) -> None:
         if self._thread.is_current():
             self._thread.catch_up()
-            action(self._session)
+            action()
         else:
-            self._post(action, self._session)
+            self._post(_run, action)
 
     def _post(self, function: Callable[[Any], object], argument: object) -> bool:
         self._thread.refuse_if_forked()
         return self._thread.inbox.post(function, argument)
 
+    def _start(self, start: Start, argument: object) -> Any:
+        reply = ReplyCore(self._thread)
+        if self._thread.is_current():
+            self._thread.catch_up()
+            start(argument, reply)
+        else:
+            self._start_afar(start, argument, reply)
+        return reply
+
+    def _start_afar(self, start: Start, argument: object, reply: ReplyCore) -> None:
+        if not self._post(partial(_start_posted, start, snapshot(argument)), reply):
+            _start_posted(start, argument, reply)  # closed for good, so this only refuses
+
+    # On that thread
+
+    def _connection(self) -> Connection:
+        link = self._session.link
+        if not isinstance(link, Connection):
+            raise TypeError("a UDP channel cannot do this")
+        return link
+
     def _write_posted(self, message: object) -> None:
         try:
-            self._session.write(message)
+            self._session.write(message, None)
         except Exception as error:  # its writer is not here to be told
-            self._session.hook_failed("a write from another thread", error)
+            self._session.failed("a write from another thread", error)
 
-    def _send_posted(self, message: object, reply: ReplyCore) -> None:
+    def _send(self, message: object, reply: ReplyCore) -> None:
+        self._session.write(message, reply)
+
+    def _ask(self, barrier: bool, request: object, reply: ReplyCore) -> None:
+        if not reply.is_unwanted():
+            self._session.ask(request, reply, barrier)
+
+    def _send_file(self, file: File, reply: ReplyCore) -> None:
+        self._session.write(Raw(file), reply)
+
+    def _set_codec(self, factories: Any, keep: int) -> None:
+        session = self._session
+        self._thread.catch_up()
+        if self.closed:
+            return
+        host = None if session.accepted else session.link.options.host
+        codecs = new_codecs(factories, host)
+        left = session.undecoded() + session.pipeline.replace(codecs, keep)
+        self._connection().put_back(left)
+        session.pipeline.ended = False
+        session.begin_codecs()
+        session.notify()
+
+    def _start_tls(self, tls: Tls, reply: ReplyCore) -> None:
+        session, connection = self._session, self._connection()
+        if connection.tls is not None:
+            raise RuntimeError("the channel has TLS already")
+        if session.takes_no_writes():
+            reply.refused(session.closed_error())
+            return
+        if session.held is not None:
+            raise RuntimeError("TLS cannot start while a streamed message is being written")
+        session.handshake = reply
         try:
-            self._session.send(message, reply)
-        except Exception as error:
-            reply.fail(error)
+            connection.put_back(session.surrender_input())
+        except CodecError as error:
+            session.failed("start_tls", error)
+            return
+        session.secure(tls)
+        session.notify()
 
 
-def _close(session: Session) -> None:
-    session.close(None)
+def _new_ask(thread: ActorThread, timeout: float | None) -> ReplyCore:
+    reply = ReplyCore.__new__(ReplyCore)
+    reply.thread, reply.is_ask = thread, True
+    if timeout is not None:
+        reply.expire_in(timeout)
+    return reply
+
+
+def _run(action: Callable[[], object]) -> None:
+    action()
+
+
+def _start_posted(start: Start, argument: object, reply: ReplyCore) -> None:
+    try:
+        start(argument, reply)
+    except Exception as error:
+        reply.fail(error)

@@ -5,44 +5,96 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import socket
 from functools import partial
 from typing import Any
 
+from reactor._core.message import ReplyCore
 from reactor.net import _sockets
 from reactor.net._cell import ChannelsCell
 from reactor.net._channel import Channel
 from reactor.net._connection import Connection
+from reactor.net._link import Link
 from reactor.net._options import ChannelOptions
+from reactor.net._pipeline import Pipeline
 from reactor.net._runtime import NetRuntime
+from reactor.net._tls import Tls
+from reactor.net._udp import DatagramLink
 
 FAST_OPEN_WAIT = 0.01
 
 
 async def connect(
-    cell: ChannelsCell, instance: object, address: str, options: ChannelOptions, timeout: float
+    cell: ChannelsCell,
+    instance: object,
+    options: ChannelOptions,
+    timeout: float,
+    server_hostname: str | None,
 ) -> Channel:
-    host, port = _sockets.parse_address(address)
     if not cell.thread.is_current():
         raise RuntimeError("connect() must be awaited on the actor's own thread, while it runs")
     if not cell.may_connect():
         raise cell.stopped_error()
-    codec = options.new_codec()
+    if options.ssl is None and server_hostname is not None:
+        raise ValueError("server_hostname needs ssl=")
+    address = options.address
+    is_udp = address.scheme == "udp"
+    pipeline = Pipeline([]) if is_udp else options.new_pipeline(options.host)
+    tls = None if options.ssl is None else Tls(options.ssl, options.name_to_verify(server_hostname))
     runtime: Any = cell.host
     deadline = cell.thread.loop.time() + timeout
+    link: Link
     try:
         async with asyncio.timeout_at(deadline):
-            endpoints = await _sockets.resolve(host, port)
-        connection = await _first_to_answer(runtime, endpoints, options, deadline)
+            endpoints = await _sockets.resolve(address)
+        if is_udp:
+            link = _datagram_link(runtime, endpoints, options)
+        else:
+            link = await _first_to_answer(runtime, endpoints, options, deadline)
     except TimeoutError:
         raise TimeoutError(f"cannot connect to {address} within {timeout:g} s") from None
     except OSError as error:
-        raise type(error)(error.errno, f"cannot connect to {address}: {error.strerror}") from None
+        raise _sockets.reworded(error, f"cannot connect to {address}") from None
     if cell.instance is not instance:
-        connection.abort(None)
+        link.abort(None)
         raise cell.stopped_error()
-    if options.fast_open:
-        cell.thread.loop.call_later(FAST_OPEN_WAIT, _start_handshake, connection)
-    return cell.adopt(connection, codec, contextvars.copy_context(), False)
+    if options.fast_open and isinstance(link, Connection):
+        cell.thread.loop.call_later(FAST_OPEN_WAIT, _start_handshake, link)
+
+    opened = ReplyCore(cell.thread)
+    session = cell.adopt(link, pipeline, tls, contextvars.copy_context(), False, opened)
+    channel: Channel = session.channel
+    try:
+        async with asyncio.timeout_at(deadline) as limit:
+            await opened
+    except BaseException as error:
+        session.abort(None)
+        if limit.expired():
+            raise TimeoutError(f"no handshake with {address} within {timeout:g} s") from None
+        error.add_note(f"while connecting to {address}")
+        raise
+    return channel
+
+
+def _datagram_link(
+    runtime: NetRuntime, endpoints: list[_sockets.Endpoint], options: ChannelOptions
+) -> DatagramLink:
+    """Nothing tells which address has a server, so it is the first with a route, IPv4 first."""
+    runtime.require_datagrams()
+    failure: OSError = ConnectionAbortedError(0, "the System has stopped")
+    for endpoint in sorted(endpoints, key=lambda each: each.family != socket.AF_INET):
+        if not runtime.thread.is_current():
+            break
+        try:
+            with contextlib.ExitStack() as on_error:
+                sock = on_error.enter_context(_sockets.new_socket(endpoint))
+                sock.connect(endpoint.address)
+                link = DatagramLink(runtime.thread, sock, sock.getpeername()[:2], options)
+                on_error.pop_all()
+                return link
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 async def _first_to_answer(
@@ -63,8 +115,9 @@ async def _attempt(
 ) -> Connection:
     if not runtime.thread.is_current():
         raise ConnectionAbortedError(0, "the System has stopped")
-    sock = _sockets.connecting_socket(endpoint.family, options.fast_open)
-    connection = Connection(runtime.thread, runtime.pages, sock, endpoint.address[:2], options)
+    sock = _sockets.connecting_socket(endpoint, options.fast_open)
+    peer = options.address[1:] if endpoint.family == socket.AF_UNIX else endpoint.address[:2]
+    connection = Connection(runtime.thread, runtime.pages, sock, peer, options)
     abort = partial(connection.abort, ConnectionAbortedError(0, "the System has stopped"))
     runtime.connects.add(abort)
     try:
@@ -81,7 +134,7 @@ async def _attempt(
 
 def _start_handshake(connection: Connection) -> None:
     """Fast Open holds the SYN back for the first write, which never comes if the server leads."""
-    if not (connection.released or connection.outbound.sent or connection.outbound.size):
+    if not (connection.released or connection.tally.sent or connection.tally.size):
         try:
             connection.sock.send(b"")
         except BlockingIOError:

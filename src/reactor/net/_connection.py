@@ -10,35 +10,28 @@ transport's last callback makes that closed.
 
 from __future__ import annotations
 
+import os
 import socket
 from asyncio import Future
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from reactor._core.message import ReplyCore
-from reactor._core.scheduler import ActorThread, Runnable
-from reactor._errors import ChannelClosed, WriteLimitExceeded
+from reactor._core.scheduler import ActorThread
+from reactor._errors import WriteLimitExceeded
 from reactor.net import _sockets
 from reactor.net._linger import Linger
+from reactor.net._link import Link
 from reactor.net._outbound import Outbound
 from reactor.net._pages import PagePool
+from reactor.net._tls import Tls
 
 if TYPE_CHECKING:
     from reactor.net._options import ChannelOptions
 
 MIN_READ, MAX_READ = 2 * 1024, 256 * 1024
-HIGH_WATER = 64 * 1024
 
 
-class Consumer(Runnable):
-    def notify(self) -> None:
-        """There is input, or room to write, or the connection has closed."""
-        raise NotImplementedError
-
-
-class Connection(Runnable):
-    """Its `run` is the flush at the end of a turn."""
-
+class Connection(Link):
     def __init__(
         self,
         thread: ActorThread,
@@ -47,30 +40,20 @@ class Connection(Runnable):
         peer: tuple[str, int],
         options: ChannelOptions,
     ) -> None:
-        self.thread = thread
-        self.sock = sock
-        self.peer = peer
-        self.options = options
-        self.consumer: Consumer | None = None
+        self.outbound = Outbound(pages)
+        Link.__init__(self, thread, sock, peer, options, self.outbound)
         self.connecting: Future[None] | None = None
-        self.error: BaseException | None = None
+        self.tls: Tls | None = None
 
         self.unread: bytes | None = None
         self.read_size = MIN_READ
         self.small_reads = 0
-        self.reading = self.peer_ended = False
-        self.wants_input = True
+        self.socket_ended = False  # under TLS the peer's stream may end before this
 
-        self.outbound = Outbound(pages)
-        self.write_limit = options.write_limit
-        self.high_water = min(HIGH_WATER, self.write_limit)
-        self.senders: deque[tuple[int, ReplyCore]] | None = None  # and where their bytes end
-        self.awaited = 0  # bytes whose senders are waiting: those are not piling up
         self.admitted = 0  # where the last message that found room ends; it may be of any size
-        self.cut_short = False  # a reply is missing, so the peer must not see a clean end
+        self.content_end = -1  # where the close_notify begins
         self.linger: Linger | None = None
-        self.queued = self.flushing = self.stalled = False
-        self.ending = self.shut = self.released = self.is_closed = False
+        self.shut = False
 
         handle: Any = self  # never a listener, so it lacks `accepted`
         self.registration = thread.io.register(sock, handle)
@@ -90,14 +73,10 @@ class Connection(Runnable):
         if future is not None and not future.done():
             future.set_result(None)
 
-    def notify(self) -> None:
-        if self.consumer is not None:
-            self.consumer.notify()
-
     # Reading
 
     def set_reading(self, reading: bool) -> None:
-        if reading != self.reading and not self.peer_ended and not self.released:
+        if reading != self.reading and not self.socket_ended and not self.released:
             self.reading = reading
             try:
                 self.registration.read(self.read_size if reading else 0)
@@ -106,19 +85,34 @@ class Connection(Runnable):
 
     def received(self, data: bytes) -> None:
         if not data:
-            self.peer_ended = True
-            self.reading = False
-            if self.linger is not None:
-                self.linger.look()
-        elif not self.wants_input:
+            self.input_ended()
+        elif not self.wants_input or self.released:
             return
-        elif self.unread is None:
+        else:
+            self.arrivals += 1
+            if self.unread is None:
+                self.adapt_read_size(len(data))
+            self.keep(data if self.tls is None else self.decrypt(self.tls, data))
+        self.notify()
+
+    def keep(self, data: bytes) -> None:
+        if not data:
+            return
+        if self.unread is None:
             self.unread = data
-            self.adapt_read_size(len(data))
         else:  # the consumer is not keeping up; pausing only now spares most system calls
             self.unread += data
-            self.set_reading(False)
-        self.notify()
+            self.set_reading(not self.wants_input)
+
+    def input_ended(self) -> None:
+        self.socket_ended = True
+        self.reading = False
+        if self.tls is not None and self.wants_input and not self.tls.may_end():
+            self.failed(self.tls.truncation())
+            return
+        self.peer_ended = True
+        if self.linger is not None:
+            self.linger.look()
 
     def adapt_read_size(self, count: int) -> None:
         size = self.read_size
@@ -133,27 +127,73 @@ class Connection(Runnable):
             if self.reading:
                 self.registration.read(size)
 
-    def take_input(self) -> bytes | None:
+    def has_input(self) -> bool:
+        return self.unread is not None
+
+    def take_input(self) -> Any:
         data = self.unread
         self.unread = None
         if not self.reading and self.wants_input:
             self.set_reading(True)
         return data
 
-    def refuse_input(self) -> None:
-        """Read on but discard, so that a peer that is busy writing gets to read."""
-        self.wants_input = False
-        self.set_reading(True)
+    def put_back(self, data: bytes) -> None:
+        if data:
+            self.unread = data + (self.unread or b"")
+
+    # TLS
+
+    def secure(self, tls: Tls) -> None:
+        """From here on all is encrypted, and that includes the input not yet taken."""
+        data = self.take_input() or b""
+        self.tls = tls
+        self.keep(self.decrypt(tls, data))
+        if self.socket_ended:
+            self.input_ended()
+
+    def is_securing(self) -> bool:
+        return self.tls is not None and not self.tls.established
+
+    def decrypt(self, tls: Tls, data: bytes) -> bytes:
+        plain = tls.decrypt(data)
+        answer = tls.take_output()
+        if answer and not self.ending:
+            self.enqueue(answer, None)
+        if tls.error is not None:
+            self.flush_all()  # the alert tells the peer why
+            self.failed(tls.error)
+        elif tls.ended:
+            self.peer_ended = True
+            self.refuse_input()
+        return plain
+
+    def seal(self) -> None:
+        """Encrypt the small writes that have been gathered for one record."""
+        if self.tls is not None and self.tls.gathered_size and not self.released:
+            self.encrypt(self.tls, None)
+
+    def encrypt(self, tls: Tls, sender: ReplyCore | None) -> None:
+        try:
+            self.enqueue(tls.encrypt(), sender)
+        except OSError as error:
+            self.abort(error)
 
     # Writing
 
-    def is_full(self) -> bool:
-        """If so, the consumer is notified when there is room again."""
-        self.stalled = self.outbound.size >= self.high_water
-        return self.stalled
+    def write(self, data: Any, sender: ReplyCore | None) -> None:
+        if self.tls is None:
+            self.enqueue(data, sender)
+        elif self.tls.gather(data):
+            self.encrypt(self.tls, sender)
+        elif not self.queued:
+            self.thread.schedule(self.thread.flushes, self)
 
-    def write(self, data: bytes) -> None:
+    def enqueue(self, data: bytes, sender: ReplyCore | None) -> None:
+        if self.released:
+            return
         had_room = self.outbound.size < self.high_water
+        if sender is not None:
+            self.excuse(len(data), sender)
         self.outbound.append(data)
         if had_room:
             self.admitted = self.outbound.sent + self.outbound.size
@@ -169,21 +209,16 @@ class Connection(Runnable):
         behind = min(outbound.behind_first(), outbound.sent + outbound.size - self.admitted)
         return behind - self.awaited > self.write_limit
 
-    def send(self, data: bytes, reply: ReplyCore) -> None:
-        """Write now, which keeps the order, and finish the reply once the bytes have room."""
-        size = self.outbound.size + len(data)
-        if size <= self.high_water:
-            self.write(data)
-            reply.succeed(None)
-            return
-        if self.senders is None:
-            self.senders = deque()
-        self.senders.append((self.outbound.sent + size, reply))
-        self.awaited += len(data)
-        reply.subscribe(_Discount(self, len(data)))
-        self.write(data)
+    def await_room(self, reply: ReplyCore) -> None:
+        if self.outbound.size >= self.high_water:
+            self.seal()
+        Link.await_room(self, reply)
 
     def run(self) -> None:
+        if self.tls is not None:
+            self.queued = True  # this is the flush that it would ask for
+            self.seal()
+            self.queued = False
         if self.flush_once() and self.outbound.size:
             self.thread.schedule(self.thread.flushes, self)
 
@@ -191,7 +226,7 @@ class Connection(Runnable):
         if self.flushing or self.released or not self.outbound.size:
             return False
         try:
-            count = self.flush_batch(self.outbound.batch())
+            count: int = self.flush_batch(self.outbound.batch())
         except OSError as error:
             self.failed(error)
             return False
@@ -202,7 +237,7 @@ class Connection(Runnable):
         return count > 0
 
     def flush_all(self) -> None:
-        """Give the kernel all that it takes without waiting."""
+        self.seal()
         sent = -1
         while sent != self.outbound.sent:
             sent = self.outbound.sent
@@ -217,19 +252,44 @@ class Connection(Runnable):
 
     def progress(self, count: int) -> None:
         self.outbound.consume(count)
-        if self.senders is not None:
-            while self.senders and self.senders[0][0] - self.outbound.sent <= self.high_water:
-                self.senders.popleft()[1].succeed(None)
-            if not self.senders:
-                self.senders = None
-        if self.stalled and not self.is_full():
-            self.notify()
+        self.made_room()
         if self.ending:
             self.shut_if_sent()
+
+    def await_empty(self, reply: ReplyCore) -> None:
+        """Finish the reply once the kernel has all that has been written so far."""
+        self.flush_all()
+        if self.released or not self.outbound.size:
+            self.await_room(reply)
+        else:
+            self.await_position(self.outbound.sent + self.outbound.size + self.high_water, reply)
+
+    def send_from(self, descriptor: int, offset: int, count: int) -> int | None:
+        """Have the kernel send from a file. None if it cannot now; 0 at the end of the file."""
+        if self.tls is not None or self.outbound.size or self.released:
+            return None
+        try:
+            sent = os.sendfile(self.sock.fileno(), descriptor, offset, count)
+        except BlockingIOError:
+            return None
+        except ConnectionError as error:
+            self.failed(error)
+            return None
+        self.outbound.sent += sent
+        return sent
+
+    def unconfirmed(self) -> int:
+        if self.released or not self.peer[1]:  # what a Unix socket takes, its peer has
+            return 0
+        return _sockets.unacknowledged(self.sock)
 
     # Closing
 
     def write_eof(self) -> None:
+        if self.tls is not None and not self.ending:
+            self.seal()
+            self.content_end = self.outbound.sent + self.outbound.size
+            self.enqueue(self.tls.say_goodbye(), None)
         self.ending = True
         self.shut_if_sent()
 
@@ -245,63 +305,44 @@ class Connection(Runnable):
         if self.linger is not None:
             self.linger.look()
 
-    def close(self, error: BaseException | None) -> None:
-        """Send what is queued, and close once the peer has it."""
+    def close(self, error: BaseException | None, patient: bool) -> None:
         if self.error is None:
             self.error = error
         if self.released or self.linger is not None:
             return
-        self.flush_once()
         if self.cut_short:
+            self.flush_all()
             self.abort(error)
         self.refuse_input()
         self.write_eof()
+        self.flush_once()
         if not self.released:
-            self.linger = Linger(self)
+            self.linger = Linger(self, patient)
             self.linger.look()
 
     def abort(self, error: BaseException | None) -> None:
         """Close now. If that loses bytes the peer sees a reset, never a clean end."""
         if not self.released:
-            if self.outbound.size or self.cut_short:
+            gathered = self.tls is not None and self.tls.gathered_size
+            if self.outbound.size or gathered or self.cut_short:
                 _sockets.reset_on_close(self.sock)
             self.release(error)
 
     def failed(self, error: OSError) -> None:
-        self.release(error)
+        # A peer that has ended its stream need not stay to hear our close_notify, nor one that
+        # has all our bytes to answer them.
+        parted = self.peer_ended and self.outbound.sent >= self.content_end >= 0
+        parted = parted or (self.linger is not None and self.linger.delivered)
+        self.release(None if parted else error)
 
     def release(self, error: BaseException | None) -> None:
-        if self.released:
-            return
-        self.released = self.ending = True
-        if self.error is None:
-            self.error = error
         if self.linger is not None:
             self.linger.cancel()
             self.linger = None
-        senders, self.senders = self.senders, None
-        for _, reply in senders or ():
-            reply.fail(self.closed_error())
-        self.registration.close()
+        Link.release(self, error)
 
     def closed(self) -> None:
         self.is_closed = True
         self.outbound.consume(self.outbound.size)  # only now are the pages ours again
         self.connected()
         self.notify()
-
-    def closed_error(self) -> ChannelClosed:
-        error = ChannelClosed(f"the channel to {_sockets.format_address(*self.peer)} is closed")
-        error.__cause__ = self.error
-        return error
-
-
-class _Discount:
-    """Called when a sender stops waiting, for whatever reason."""
-
-    def __init__(self, connection: Connection, count: int) -> None:
-        self.connection = connection
-        self.count = count
-
-    def __call__(self) -> None:
-        self.connection.awaited -= self.count

@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from reactor.net._connection import Connection
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.5
+PATIENCE = 1.0  # for a peer to answer a farewell, which a reset could keep it from reading
 
 
 class Linger:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, patient: bool) -> None:
         self._connection = connection
+        self._patience = PATIENCE if patient else 0
         self._timer: TimerHandle | None = None
+        self.delivered = False
         self._pause = FIRST_PAUSE
         self._confirmed = -2
         self._progress_at = 0.0
@@ -31,21 +34,25 @@ class Linger:
     def look(self) -> None:
         self.cancel()
         connection = self._connection
-        unconfirmed = _sockets.unacknowledged(connection.sock)
+        unconfirmed = connection.unconfirmed()
         # The FIN counts as one byte. Once the peer has ended too, nothing can cause a reset.
-        if connection.shut and (unconfirmed <= 1 or connection.peer_ended):
+        delivered = self.delivered = connection.shut and (
+            unconfirmed <= 1 or connection.socket_ended
+        )
+        now = time.monotonic()
+        confirmed = connection.tally.sent - unconfirmed
+        if confirmed > self._confirmed:
+            self._confirmed, self._progress_at = confirmed, now
+        timeout = connection.options.close_timeout
+        patience = 0 if connection.socket_ended else min(self._patience, timeout)
+        if delivered and now >= self._progress_at + patience:
             connection.release(None)
             return
         code = connection.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if code:
-            connection.release(_sockets.os_error(code))
+            connection.failed(_sockets.os_error(code))
             return
-        now = time.monotonic()
-        confirmed = connection.outbound.sent - unconfirmed
-        if confirmed > self._confirmed:
-            self._confirmed, self._progress_at = confirmed, now
-        timeout = connection.options.close_timeout
-        time_left = self._progress_at + timeout - now
+        time_left = self._progress_at + (patience if delivered else timeout) - now
         if time_left <= 0:
             _sockets.reset_on_close(connection.sock)
             connection.release(TimeoutError(f"the peer took no data for {timeout:g} s after close"))

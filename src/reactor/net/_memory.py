@@ -9,9 +9,11 @@ from typing import Any
 from reactor._errors import ChannelClosed
 from reactor.net._file import File
 from reactor.net._options import CodecOption, factories_of, new_codecs
-from reactor.net._pipeline import NOTHING, Alarm, Pipeline, Stage, as_bytes
+from reactor.net._pipeline import Alarm, Pipeline, Stage, as_bytes, nothing
 from reactor.net._signals import Close, Many, Open, Piece, Ready, Send, Signal
 from reactor.net._stream import Feed
+
+NOTHING = nothing()
 
 
 class MemoryChannel:

@@ -1,21 +1,84 @@
 """The options of `listen` and `connect`, checked once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from ssl import SSLContext
+from typing import Any, TypedDict
 
 from reactor._core.calls import check_seconds
 from reactor.net._codec import Codec
+from reactor.net._pipeline import Pipeline
+from reactor.net._sockets import Address
+from reactor.net._tls import context_for
 
 CodecOption = Callable[[], Codec] | Sequence[Callable[[], Codec]] | None
 
-WRITE_LIMIT = 16 * 1024 * 1024
-CLOSE_TIMEOUT = 10.0
 CONNECT_TIMEOUT = 10.0
+
+
+class Options(TypedDict, total=False):
+    """What `listen` and `connect` both take."""
+
+    codec: CodecOption
+    ssl: SSLContext | bool | None
+    inflight: int
+    ask_id: Callable[[Any], Hashable] | None
+    max_asks: int
+    write_limit: int
+    idle_timeout: float | None
+    read_timeout: float | None
+    write_timeout: float | None
+    handshake_timeout: float
+    close_timeout: float
+    fast_open: bool
+
+
+class ChannelOptions:
+    def __init__(self, address: Address, is_server: bool, given: Options) -> None:
+        for name in given.keys() - Options.__optional_keys__:
+            raise TypeError(f"{'listen' if is_server else 'connect'}() has no option {name!r}")
+        self.address = address
+        self.host = address.authority()
+        self.factories = factories_of(given.get("codec"))
+        self.ssl = context_for(given.get("ssl"), is_server)
+        self.inflight = check_count("inflight", given.get("inflight", 1))
+        self.ask_id = given.get("ask_id")
+        self.max_asks = check_count("max_asks", given.get("max_asks", 1024))
+        self.write_limit = check_count("write_limit", given.get("write_limit", 16 * 1024 * 1024))
+        self.idle_timeout = _timeout("idle_timeout", given.get("idle_timeout"))
+        self.read_timeout = _timeout("read_timeout", given.get("read_timeout"))
+        self.write_timeout = _timeout("write_timeout", given.get("write_timeout"))
+        self.has_timeouts = bool(self.idle_timeout or self.read_timeout or self.write_timeout)
+        self.handshake_timeout = check_seconds(
+            "handshake_timeout", given.get("handshake_timeout", 10)
+        )
+        self.close_timeout = check_seconds("close_timeout", given.get("close_timeout", 10))
+        self.fast_open = given.get("fast_open", False) and address.scheme == "tcp"
+        if not (self.ask_id is None or callable(self.ask_id)):
+            raise TypeError(f"ask_id must be a function of a message, got {self.ask_id!r}")
+        if address.scheme == "udp" and self.ssl is not None:
+            raise ValueError("there is no TLS on UDP")
+        if address.scheme == "udp" and is_server and self.has_timeouts:
+            raise ValueError("a timeout would close a UDP server for all its peers")
+
+    def new_pipeline(self, host: str | None) -> Pipeline:
+        return Pipeline(new_codecs(self.factories, host))
+
+    def name_to_verify(self, server_hostname: str | None) -> str:
+        if not server_hostname and self.address.scheme == "unix":
+            raise ValueError("TLS on a Unix socket needs server_hostname=")
+        return server_hostname or self.address.host.partition("%")[0].removesuffix(".")
 
 
 def check_count(name: str, value: int) -> int:
     if type(value) is not int or not 1 <= value < 2**62:
         raise ValueError(f"{name} must be a positive integer, got {value!r}")
     return value
+
+
+def _timeout(name: str, seconds: float | None) -> float | None:
+    if seconds is not None and not check_seconds(name, seconds):
+        raise ValueError(f"{name} must be more than 0 seconds; math.inf is never")
+    return seconds
 
 
 def factories_of(codec: CodecOption) -> list[Callable[[], Codec]]:
@@ -33,23 +96,3 @@ def new_codecs(factories: list[Callable[[], Codec]], host: str | None) -> list[C
     if host is None:
         return codecs
     return [each.for_client(host) if hasattr(each, "for_client") else each for each in codecs]
-
-
-class ChannelOptions:
-    def __init__(
-        self,
-        codec: CodecOption,
-        inflight: int,
-        write_limit: int,
-        close_timeout: float,
-        fast_open: bool,
-    ) -> None:
-        self.factories = factories_of(codec)
-        self.inflight = check_count("inflight", inflight)
-        self.write_limit = check_count("write_limit", write_limit)
-        self.close_timeout = check_seconds("close_timeout", close_timeout)
-        self.fast_open = fast_open
-
-    def new_codec(self) -> Codec | None:
-        codecs = [factory() for factory in self.factories]
-        return codecs[0] if codecs else None

@@ -6,14 +6,17 @@ from reactor.net._pages cimport Page, PagePool
 cdef Py_ssize_t PAGE_BYTES, MAX_BATCH
 
 
+cdef class Tally:
+    cdef readonly Py_ssize_t size
+    cdef readonly long long sent
+
+
 @cython.final
-cdef class Outbound:
+cdef class Outbound(Tally):
     cdef PagePool pool
     cdef object first
     cdef list rest, lone_batch
     cdef Py_ssize_t offset
-    cdef readonly Py_ssize_t size
-    cdef readonly long long sent
 
     @cython.locals(length=Py_ssize_t, start=Py_ssize_t, page=Page)
     cdef append(self, bytes data)

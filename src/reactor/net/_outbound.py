@@ -12,7 +12,13 @@ PAGE_BYTES = _pages.PAGE_SIZE
 MAX_BATCH = 64
 
 
-class Outbound:
+class Tally:
+    def __init__(self) -> None:
+        self.size = 0  # not yet sent
+        self.sent = 0  # since the socket was opened
+
+
+class Outbound(Tally):
     """A queue of pages and of whole `bytes`. A lone write or a large one is never copied.
 
     A page may grow while the transport holds a view of its start, which does not change.
@@ -24,8 +30,7 @@ class Outbound:
         self.rest: list[Any] = []
         self.lone_batch: list[Any] = [None]
         self.offset = 0  # into the first item
-        self.size = 0
-        self.sent = 0  # since the connection began
+        self.size = self.sent = 0
 
     def append(self, data: bytes) -> None:
         length = len(data)

@@ -1,6 +1,8 @@
 cimport cython
 
-from reactor.net._signals cimport Deadline, Many, Ready, Send, Signal, Switch
+from reactor.net._signals cimport Close, Deadline, Many, Open, Piece, Ready, Send, Signal, Switch
+
+cdef object NOTHING
 
 
 @cython.final
@@ -22,6 +24,12 @@ cdef class Alarm(Signal):
     cdef readonly object seconds
 
 
+@cython.final
+cdef class Raw(Signal):
+    cdef readonly object item
+
+
+@cython.final
 cdef class Pipeline:
     cdef readonly Stage bottom, top
     cdef public bint ended, paired, finds_barriers, finds_pushes, barrier, pushed
@@ -43,6 +51,12 @@ cdef class Pipeline:
     cpdef bytes replace(self, codecs, Py_ssize_t keep)
     @cython.locals(stage=Stage)
     cpdef cut(self, Py_ssize_t keep)
+    @cython.locals(stage=Stage)
+    cpdef bytes surrender(self)
+    @cython.locals(stage=Stage)
+    cdef bint has_items(self) except -1
+    @cython.locals(top=Stage)
+    cdef bint is_barrier(self, request) except -1
     @cython.locals(stage=Stage)
     cpdef feed(self, data)
     @cython.locals(stage=Stage)

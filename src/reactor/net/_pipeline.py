@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from reactor._errors import CodecError
 from reactor.net._file import File
-from reactor.net._signals import Deadline, Many, Ready, Send, Signal, Switch
+from reactor.net._signals import Close, Deadline, Many, Open, Piece, Ready, Send, Signal, Switch
 
 NOTHING = object()
 
@@ -51,6 +52,13 @@ class Alarm(Signal):
     def __init__(self, stage: Stage, seconds: float | None) -> None:
         self.stage = stage
         self.seconds = seconds
+
+
+class Raw(Signal):
+    """A wire item that passes no codec."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
 
 
 class Pipeline:
@@ -155,7 +163,27 @@ class Pipeline:
         else:
             self.top.upper = None
 
+    def surrender(self) -> bytes:
+        """Take back the input that is not yet decoded, and keep the codecs."""
+        left = b""
+        for stage in self.stages():
+            if stage.lower is None:
+                left = stage.detach()
+            elif (stage.items is not None and next(stage.items, NOTHING) is not NOTHING) or (
+                hasattr(stage.codec, "detach") and stage.detach()
+            ):
+                raise CodecError("the peer sent more in the clear before the TLS handshake")
+            stage.items = None
+        return left
+
     # Inward
+
+    def has_items(self) -> bool:
+        """Whether `next` may have more to give."""
+        stage = self.bottom
+        while stage is not None and stage.items is None:
+            stage = stage.upper
+        return stage is not None
 
     def feed(self, data: object) -> None:
         """Only when `next` has given `NOTHING`, and there is a codec."""
@@ -193,6 +221,12 @@ class Pipeline:
 
     # Outward
 
+    def is_barrier(self, request: Any) -> bool:
+        top = self.top
+        if top is None or not top.has_barriers or isinstance(request, Signal):
+            return False
+        return bool(top.codec.is_barrier(request))
+
     def encode(self, message: Any) -> Any:
         """`bytes`, or else a `Many`."""
         stage = self.top
@@ -212,6 +246,8 @@ class Pipeline:
         if type(item) is Many:
             for part in item.items:
                 self.descend(part, origin, found)
+        elif type(item) is Raw:
+            found.append(item.item)
         elif isinstance(item, Signal):
             found.append(self.resolve(item, origin))
         elif below is not None:
@@ -231,9 +267,9 @@ class Pipeline:
             found: list[Any] = []
             self.descend(signal.data, stage, found)
             return Send(Many(*found), True) if signal.in_turn else Many(*found)
-        if kind is not Deadline and kind is not Ready and kind is not Switch and kind is not Many:
+        if kind is Close or (stage is not None and (kind is Open or kind is Piece)):
             return signal
-        if stage is None or kind is Many:
+        if stage is None or kind not in (Deadline, Ready, Switch):
             raise TypeError(f"{kind.__name__} cannot be used here")
         if kind is Deadline:
             return Alarm(stage, signal.seconds)
@@ -245,6 +281,11 @@ class Pipeline:
         stage.take_over(left)
         self.paired = any(self.settings("paired"))
         return Many(Alarm(stage, None), signal, self.begin())
+
+
+def nothing() -> object:
+    """`NOTHING`, which as a C global cannot be imported."""
+    return NOTHING
 
 
 def wire_item(item: Any) -> Any:

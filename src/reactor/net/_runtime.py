@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from reactor._core.runtime import Runtime
 from reactor.net._pages import PagePool
-from reactor.transport import TransportFactory
+from reactor.transport import TransportError, TransportFactory
 
 
 class NetRuntime(Runtime):
@@ -15,6 +15,10 @@ class NetRuntime(Runtime):
         self.pages = PagePool()
         self.listeners: set[Callable[[], object]] = set()  # how to close each
         self.connects: set[Callable[[], object]] = set()
+
+    def require_datagrams(self) -> None:
+        if not hasattr(self.thread.io, "register_datagram"):
+            raise TransportError("this transport has no UDP; nio has")
 
     def close_doors(self) -> None:
         while self.listeners:

@@ -4,10 +4,14 @@ from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport Handler
 from reactor._core.message cimport Message, ReplyCore
-from reactor._core.scheduler cimport RunQueue
-from reactor.net._connection cimport Connection, Consumer
+from reactor._core.scheduler cimport Runnable, RunQueue
+from reactor.net._asks cimport Asks
+from reactor.net._link cimport Link
+from reactor.net._pipeline cimport Pipeline
+from reactor.net._reader cimport Reader
+from reactor.net._signals cimport Many
 
-cdef int NEW, OPEN, INPUT_ENDED, HALF_OPEN, OVER
+cdef int NEW, OPEN, HALF_OPEN, OVER
 cdef object NOTHING
 
 cdef class Call
@@ -16,44 +20,79 @@ cdef class Session
 
 @cython.final
 cdef class Hooks:
-    cdef Handler on_open, on_message, on_eof, on_close
+    cdef Handler on_open, on_message, on_upgrade, on_error, on_eof, on_close
     cdef Call spare_call
+
+
+@cython.final
+cdef class Event:
+    cdef Handler handler
+    cdef object argument
 
 
 @cython.final
 cdef class Call(Message):
     cdef Session session
     cdef object value
-    cdef bint over, failed
+    cdef bint over, failed, must_reply
 
     cdef clear(self)
 
 
 @cython.final
-cdef class Session(Consumer):
+cdef class Tender(Runnable):
+    cdef Session session
+
+
+cdef class Session(Reader):
     cdef Cell cell
     cdef RunQueue ready
     cdef Hooks hooks
-    cdef readonly Connection connection
-    cdef readonly bint accepted
+    cdef Tender tender
     cdef Call first, last
-    cdef object codec, context, channel, messages, upcoming, error, timer
-    cdef Py_ssize_t window, inflight
+    cdef ReplyCore handshake
+    cdef readonly object channel
+    cdef Py_ssize_t window
     cdef int stage
-    cdef bint running, draining, closing, writes_ended, muted, replied
+    cdef readonly bint accepted
+    cdef bint securing, running, barred, draining, said_farewell, replied
 
+    @cython.final
+    cdef wake_actor(self)
+    @cython.final
+    cdef bint needs_tending(self) except -1
+    @cython.locals(link=Link)
+    cdef tend(self)
+    @cython.locals(link=Link)
+    cdef tend_held(self)
+    @cython.locals(waiter=Message, awaited=ReplyCore)
+    cdef break_deadlock(self)
+    @cython.locals(waiter=ReplyCore)
+    cdef end_handshake(self)
+    @cython.final
+    @cython.locals(event=Event)
     cdef bint step(self) except -1
-    cdef next_message(self)
+    @cython.final
     cdef bint must_wait_for_peer(self) except -1
+    @cython.final
     cdef bint step_without_input(self) except -1
     cdef bint step_to_close(self) except -1
+    @cython.final
     @cython.locals(call=Call)
     cdef call(self, Handler handler, argument)
+    cdef bint lacks_reply(self) except -1
+    @cython.final
     cdef completed(self, Call call)
+    cdef reply(self, message, request)
+    cdef write(self, message, ReplyCore reply)
+    @cython.locals(asks=Asks)
+    cdef ask(self, request, ReplyCore reply, bint barrier)
+    cdef Asks requests(self)
+    @cython.final
+    cdef bint owes_output(self) except -1
+    @cython.locals(link=Link, words=Many)
+    cdef close_link(self)
+    @cython.locals(link=Link)
+    cpdef abort(self, error)
     @cython.locals(call=Call)
     cpdef interrupt_calls(self)
-    cdef bint takes_no_writes(self) noexcept
-    cdef bytes encode(self, message)
-    cdef reply(self, message)
-    cdef write(self, message)
-    cdef send(self, message, ReplyCore reply)

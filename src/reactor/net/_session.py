@@ -1,10 +1,11 @@
-"""One connection as its actor sees it: hooks in order, the inflight window, replies in order."""
+"""One connection as its actor sees it: hooks in order, the inflight window, replies in order.
+
+`run` is called by the actor's cell, when the actor is free. `tend` is called by the scheduler, for
+all that must go on while it is not.
+"""
 
 from __future__ import annotations
 
-import copy
-from asyncio import TimerHandle
-from collections.abc import Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -14,25 +15,41 @@ from reactor._core.handlers import ABSENT, Handler
 from reactor._core.life import OVERTIME
 from reactor._core.log import logger
 from reactor._core.message import Message, ReplyCore
-from reactor._core.scheduler import RunQueue
-from reactor._errors import ActorStopped, ChannelClosed, CodecError, WriteLimitExceeded
-from reactor.net._connection import Connection, Consumer
+from reactor._core.scheduler import Runnable, RunQueue
+from reactor._errors import ActorStopped, ChannelClosed, CodecError, Deadlock, WriteLimitExceeded
+from reactor.net import _pipeline
+from reactor.net._asks import Asks
+from reactor.net._link import Link
+from reactor.net._pipeline import Pipeline
+from reactor.net._reader import Reader
+from reactor.net._signals import Many
+from reactor.net._snapshot import snapshot
+from reactor.net._watchdog import Watchdog
 
 if TYPE_CHECKING:
     from reactor._core.handlers import ActorType
-    from reactor.net._codec import Codec
 
-NEW, OPEN, INPUT_ENDED, HALF_OPEN, OVER = 0, 1, 2, 3, 4
-NOTHING = object()
+NEW, OPEN, HALF_OPEN, OVER = 0, 1, 2, 3
+NOTHING = _pipeline.nothing()
 
 
 class Hooks:
     def __init__(self, kind: ActorType) -> None:
         self.on_open = kind.hook("on_open")
         self.on_message = kind.hook("on_message", False)
+        self.on_upgrade = kind.hook("on_upgrade")
+        self.on_error = kind.hook("on_error")
         self.on_eof = kind.hook("on_eof")
         self.on_close = kind.hook("on_close")
         self.spare_call: Call | None = None  # most calls end before the next begins
+
+
+class Event:
+    """A call of another hook that takes its place among the messages."""
+
+    def __init__(self, handler: Handler | None, argument: object) -> None:
+        self.handler = handler
+        self.argument = argument
 
 
 class Call(Message):
@@ -42,6 +59,7 @@ class Call(Message):
     value: object
     over: bool
     failed: bool
+    must_reply: bool
 
     def clear(self) -> None:
         self.forget_arguments()
@@ -49,20 +67,23 @@ class Call(Message):
         self.over = self.interrupted = False
 
     def returned(self, value: object) -> None:
+        if value is None and self.must_reply and self.session.lacks_reply():
+            self.raised(TypeError("on_message returned None, and every request needs a reply"))
+            return
         if not self.handler.exclusive:  # only `on_message` replies
             self.value = value
         self.session.completed(self)
 
     def raised(self, error: BaseException) -> bool:
         self.failed = True
-        self.session.hook_failed(self.handler.name, error)
+        self.session.failed(self.handler.name, error)
         self.session.completed(self)
         return True
 
     def refused(self, error: BaseException) -> bool:
         self.failed = True
+        self.session.link.cut_short = True
         self.session.close(TimeoutError(f"{self.handler.name} did not end within its grace"))
-        self.session.connection.cut_short = True
         self.session.completed(self)
         return True
 
@@ -70,46 +91,181 @@ class Call(Message):
 primitives.start_blank(Call)
 
 
-class Session(Consumer):
+class Tender(Runnable):
+    """A session's place in the scheduler's queue. Its own is in its cell's."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.queued = False
+
+    def run(self) -> None:
+        self.session.tend()
+
+
+class Session(Reader):
     def __init__(
         self,
         cell: Cell,
         ready: RunQueue,
         hooks: Hooks,
-        connection: Connection,
-        codec: Codec | None,
+        link: Link,
+        pipeline: Pipeline,
         context: Context,
         accepted: bool,
     ) -> None:
+        Reader.__init__(self, link, pipeline, context)
         self.cell = cell
         self.ready = ready
         self.hooks = hooks
-        self.connection = connection
-        self.codec = codec
-        self.context = context
         self.accepted = accepted
         self.channel: Any = None
+        self.tender: Tender | None = None
         self.stage = NEW
-        self.messages: Iterator[Any] | None = None
-        self.upcoming: object = NOTHING
-        self.window = connection.options.inflight
-        self.inflight = 0
+        self.window = link.options.inflight
         self.first: Call | None = None
         self.last: Call | None = None
-        self.error: BaseException | None = None
-        self.timer: TimerHandle | None = None
+        self.securing = False  # output is held for the TLS handshake
+        self.handshake: ReplyCore | None = None  # of whoever waits for that, or for the opening
         self.queued = self.running = False
+        self.barred = False  # the last call is a barrier
         self.draining = False  # handle what has been read, then close
-        self.closing = False  # start nothing more; close when the replies owed are written
-        self.writes_ended = False
-        self.muted = False  # a reply is missing, so the later ones would be taken for it
+        self.said_farewell = False
         self.replied = False  # since the write buffer was last empty
-        self.connection.consumer = self
+        pipeline.finds_barriers = self.window > 1
+        link.consumer = self
 
     def notify(self) -> None:
-        if not self.running and self.channel is not None:
-            self.ready.push(self)
-            self.cell.wake_for_message()
+        if self.channel is None:
+            return
+        if self.needs_tending():
+            if self.tender is None:
+                self.tender = Tender(self)
+            self.link.thread.schedule(self.link.thread.channel_actors, self.tender)
+        elif not self.running:
+            self.wake_actor()
+
+    def wake_actor(self) -> None:
+        self.ready.push(self)
+        self.cell.wake_for_message()
+
+    # Without the actor
+
+    def needs_tending(self) -> bool:
+        if self.opening or self.held is not None or self.has_demand():
+            return True
+        return self.closing and not self.running
+
+    def tend(self) -> None:
+        if self.channel is None:
+            return
+        link = self.link
+        if self.securing and not link.is_securing():
+            self.securing = False
+            self.release_held()
+        if self.held is not None:
+            self.tend_held()
+        self.read_ahead()
+        if self.is_overrun():
+            self.break_deadlock()
+        if not (self.closing or self.securing or self.pipeline.is_handshaking()):
+            self.opening = False
+            self.end_handshake()
+        if self.closing and not self.owes_output():
+            self.close_link()
+        link.thread.read_time()
+        if not self.has_demand() or self.upcoming is not NOTHING or self.stage == NEW:
+            self.wake_actor()
+
+    def tend_held(self) -> None:
+        link = self.link
+        if self.pouring is None:
+            if link.released or (self.opening and self.closing):
+                self.close(link.error)
+                link.abort(self.error)
+                self.securing = False
+                self.release_held()
+        elif link.released:
+            if not self.pouring.cancelling():
+                self.pouring.cancel()
+        elif (self.closing or self.draining or link.peer_ended) and not self.has_timer("pour"):
+            self.watch_pour(-1)
+
+    def break_deadlock(self) -> None:
+        """The backlog is full. If the actor is itself waiting for a reply behind it, it fails."""
+        waiter: Message | None = self.cell.current if self.cell.busy else None
+        if waiter is None and self.inflight >= self.window:
+            waiter = self.first
+        awaited = None if waiter is None else waiter.awaiting
+        if awaited is not None and self.asks is not None and awaited.recipient is self.asks:
+            cause = f"{self.cell} waits for a reply behind more messages than {self.asks} keeps"
+            awaited.give_up(Deadlock(cause))
+
+    # Handshakes
+
+    def start(self, tls: Any) -> None:
+        self.opening = tls is not None or self.pipeline.is_handshaking()
+        if tls is not None:
+            self.secure(tls)
+        elif self.opening:
+            self.limit_handshake()
+        if self.pipeline.bottom is not None or self.link.options.has_timeouts:
+            self.begin_codecs()
+        if not self.opening:
+            self.end_handshake()
+        self.notify()
+
+    def begin_codecs(self) -> None:
+        self.codecs_changed()
+        try:
+            self.follow(self.pipeline.begin())
+        except Exception as error:
+            self.codec_failed(error)
+
+    def secure(self, tls: Any) -> None:
+        self.securing = True
+        self.start_holding()
+        self.limit_handshake()
+        connection: Any = self.link
+        connection.secure(tls)
+
+    def limit_handshake(self) -> None:
+        seconds = self.link.options.handshake_timeout
+        self.set_timer("handshake", seconds, self.handshake_expired, seconds)
+
+    def handshake_expired(self, seconds: float) -> None:
+        error = TimeoutError(f"the handshake took more than {seconds:g} s")
+        if self.securing:
+            self.link.abort(error)
+        else:
+            self.close(error)
+
+    def end_handshake(self) -> None:
+        self.cancel_timer("handshake")
+        waiter, self.handshake = self.handshake, None
+        if waiter is not None and self.closing:
+            waiter.refused(self.error or self.link.error or self.closed_error())
+        elif waiter is not None:
+            waiter.succeed(None)
+
+    def handshake_ended(self) -> None:
+        if not self.opening:
+            self.offer(Event(self.hooks.on_upgrade, ABSENT), True)
+        self.notify()
+
+    def codecs_changed(self) -> None:
+        self.cancel_timer("watchdog")
+        options = self.link.options
+        idle = options.idle_timeout
+        if idle is None:
+            idle = min(filter(None, self.pipeline.settings("idle_timeout")), default=None)
+        if idle is not None or options.has_timeouts:
+            Watchdog(self, idle, options.read_timeout, options.write_timeout)
+
+    def is_working(self) -> bool:
+        """For the watchdog: the next move is ours, not the peer's."""
+        if self.has_demand():
+            return False
+        return self.inflight > 0 or self.held is not None or self.has_input()
 
     # Calling the actor
 
@@ -121,74 +277,62 @@ class Session(Consumer):
             while not self.cell.busy and self.step():
                 if self.cell.thread.slice_spent():
                     self.ready.push(self)
-                    return
+                    break
         finally:
             self.running = False
+        if self.closing and not self.link.ending and self.cell.busy:
+            self.notify()
 
     def step(self) -> bool:
         """Do the next thing that is due. False if there is none."""
-        if self.stage == NEW:
+        if self.stage == NEW and not self.opening:
             self.stage = OPEN
-            self.connection.set_reading(True)
+            self.link.set_reading(True)
             self.call(self.hooks.on_open, ABSENT)
             return True
         if self.closing:
             return self.step_to_close()
-        if self.connection.released and self.inflight and self.timer is None:
-            self.hurry_calls(self.cell.host.grace)
-        if self.inflight >= self.window:
+        if self.opening:
             return False
-        if self.upcoming is NOTHING:
-            self.upcoming = self.next_message()
-        if self.upcoming is NOTHING:
-            return self.step_without_input()
-        if self.must_wait_for_peer():
+        if self.inflight:
+            if self.link.released and not self.has_timer("calls"):
+                self.hurry_calls(self.cell.host.grace)
+            if self.barred or self.inflight >= self.window:
+                return False
+        elif self.feed_lent and self.feed is not None and self.held is None:
+            self.skip_now(self.feed)
+        while self.upcoming is NOTHING:
+            if not self.decode_one():
+                return self.step_without_input()
+        if (self.upcoming_bars and self.inflight) or self.must_wait_for_peer():
             return False
-        message, self.upcoming = self.upcoming, NOTHING
-        self.call(self.hooks.on_message, message)
+        self.barred = self.upcoming_bars
+        message = self.take_upcoming()
+        if type(message) is Event:
+            event: Event = message
+            self.call(event.handler, event.argument)
+        else:
+            self.call(self.hooks.on_message, message)
         return True
-
-    def next_message(self) -> object:
-        try:
-            while True:
-                if self.messages is not None:
-                    message = next(self.messages, NOTHING)
-                    if message is not NOTHING:
-                        return message
-                    self.messages = None
-                data = self.connection.take_input()
-                if data is None:
-                    return NOTHING
-                if self.codec is None:
-                    return data
-                self.messages = iter(self.codec.decode(data))
-        except Exception as error:
-            self.hook_failed("the codec", error)
-            return NOTHING
 
     def must_wait_for_peer(self) -> bool:
         # A client that is only sending requests must read on, or it and its server, each with a
         # full buffer, would wait for each other.
-        if not self.connection.outbound.size:
+        if not self.link.tally.size and self.held is None:
             self.replied = False
             return False
-        return (self.accepted or self.replied) and self.connection.is_full()
+        if self.held is not None:
+            return self.replied and self.pouring is not None
+        return (self.accepted or self.replied) and self.link.is_full()
 
     def step_without_input(self) -> bool:
-        connection = self.connection
         if self.closing:
             return True
-        if connection.peer_ended and self.stage == OPEN:
-            self.stage = INPUT_ENDED
-            if self.codec is not None:
-                self.messages = _last_messages(self.codec)
-        elif self.inflight:
+        if not (self.exhausted or self.draining) or self.owes_output():
             return False
-        elif self.draining or connection.released:  # all that was read has been handled
+        if self.draining or self.link.released:  # all that was read has been handled
             self.close(None)
-        elif not connection.peer_ended:
-            return False
-        elif self.stage == INPUT_ENDED:
+        elif self.stage == OPEN:
             self.stage = HALF_OPEN
             self.call(self.hooks.on_eof, ABSENT)
         elif self.writes_ended:
@@ -198,20 +342,24 @@ class Session(Consumer):
         return True
 
     def step_to_close(self) -> bool:
-        if self.inflight:
-            if self.timer is None:
+        if self.owes_output():
+            if self.inflight and not self.has_timer("calls"):
                 self.hurry_calls(self.cell.host.grace)
             return False
-        if not self.connection.is_closed:
-            self.connection.close(self.error)
+        if not self.link.is_closed:
+            self.close_link()
             self.cell.thread.read_time()
-            return self.connection.is_closed
+            return self.link.is_closed
         if self.stage == OVER:
             self.forget()
             return False
         self.stage = OVER
-        self.cancel_timer()
-        error = self.connection.error if self.error is None else self.error
+        self.cancel_timers()
+        error = self.link.error if self.error is None else self.error
+        if self.opening:
+            if self.accepted and self.link.arrivals and error is not None:
+                logger.warning("%s turned %s away: %s", self.cell, self.channel, error)
+            return True
         if isinstance(error, (WriteLimitExceeded, TimeoutError)) and error is not self.error:
             logger.warning("%s cut off %s: %s", self.cell, self.channel, error)
         self.call(self.hooks.on_close, error)
@@ -224,6 +372,7 @@ class Session(Consumer):
         self.hooks.spare_call = None
         call.prepare(handler, self.channel, argument, (), primitives.copy_of(self.context))
         call.session = self
+        call.must_reply = self.accepted and self.pipeline.paired and not handler.exclusive
         if self.last is None:
             self.first = call
         else:
@@ -231,6 +380,9 @@ class Session(Consumer):
         self.last = call
         self.inflight += 1
         self.cell.deliver(call)
+
+    def lacks_reply(self) -> bool:
+        return self.pipeline.paired and not self.takes_no_writes()
 
     def completed(self, call: Call) -> None:
         call.over = True
@@ -245,110 +397,175 @@ class Session(Consumer):
             self.inflight -= 1
             self.muted = self.muted or call.failed
             if call.value is not None:
-                self.reply(call.value)
+                self.reply(call.value, call.second)
             if not call.failed:
                 call.clear()
                 self.hooks.spare_call = call
-        if self.writes_ended and not self.inflight and not self.closing:
-            self.connection.write_eof()
-        self.notify()
+        self.caught_up()
 
-    def hook_failed(self, where: str, error: BaseException) -> None:
+    def failed(self, where: str, error: BaseException) -> None:
+        if not self.is_expected(error):
+            self.log_failure(where, error)
+        self.close(error)
+
+    def codec_failed(self, error: Exception) -> None:
+        if not isinstance(error, (CodecError, TimeoutError, ConnectionError)):
+            self.log_failure("the codec", error)
+        elif not self.opening:
+            logger.warning("%s closes %s: %s", self.cell, self.channel, error)
+        self.close_after_input(error)
+
+    def log_failure(self, where: str, error: BaseException) -> None:
         if isinstance(error, CodecError):
             logger.warning("%s closes %s: %s", self.cell, self.channel, error)
-        elif not self.is_expected(error):
+        else:
             logger.error("%s of %s failed on %s", where, self.cell, self.channel, exc_info=error)
-        self.close(error)
 
     def is_expected(self, error: BaseException) -> bool:
         """It only says that this channel, or its actor, is on the way out."""
+        if error is self.error:
+            return True
         if isinstance(error, ChannelClosed):
-            return self.takes_no_writes()
+            return self.takes_no_writes() or self.exhausted
         return (
             isinstance(error, ActorStopped) and self.stage == OVER and self.cell.steps is not None
         )
 
     # Writing
 
-    def takes_no_writes(self) -> bool:
-        return self.writes_ended or self.connection.ending
-
-    def encode(self, message: Any) -> bytes:
-        if self.codec is not None:
-            message = self.codec.encode(message)
-        if type(message) is bytes:
-            return message
-        try:
-            return memoryview(message).tobytes()
-        except TypeError:
-            raise TypeError(
-                f"cannot write {type(message).__name__}: pass bytes, or use a codec such as Lines"
-            ) from None
-
-    def reply(self, message: object) -> None:
-        if self.muted or self.connection.ending:
+    def reply(self, message: object, request: object) -> None:
+        if self.muted or self.link.ending:
             self.drop("a reply", message)
             return
+        self.replied = True
         try:
-            data = self.encode(message)
+            if self.pipeline.paired and not self.accepted:
+                self.requests().submit(message, None, False)
+            else:
+                self.emit(self.encode(message), None)
         except Exception as error:
             self.muted = True
-            self.hook_failed("the reply to on_message", error)
-        else:
-            self.replied = True
-            self.connection.write(data)
+            self.failed("the reply to on_message", error)
 
-    def write(self, message: object) -> None:
+    def write(self, message: object, reply: ReplyCore | None) -> None:
+        """With a reply it is a send."""
         if self.takes_no_writes():
-            self.drop("a write", message)
+            self.drop("a write" if reply is None else "a send", message)
+            if reply is not None:
+                reply.refused(self.closed_error())
+        elif self.asks is not None or (self.pipeline.paired and not self.accepted):
+            self.requests().submit(message, reply, False)
+            if self.has_demand():
+                self.notify()
         else:
-            self.connection.write(self.encode(message))
+            self.emit(self.encode(message), reply)
+            if reply is not None:
+                self.emit(reply, reply)
 
-    def send(self, message: object, reply: ReplyCore) -> None:
-        if self.takes_no_writes():
-            self.drop("a send", message)
-            reply.refused(self.connection.closed_error())
-        else:
-            self.connection.send(self.encode(message), reply)
+    def ask(self, request: object, reply: ReplyCore, barrier: bool) -> None:
+        if self.accepted and self.pipeline.paired:
+            raise RuntimeError("in this protocol only the client makes requests")
+        if self.takes_no_writes() or self.exhausted:
+            self.drop("an ask", request)
+            reply.refused(self.closed_error())
+            return
+        asks = self.requests()
+        was_waiting = asks.is_waiting()
+        asks.submit(request, reply, barrier)
+        if not was_waiting and not self.is_listening():
+            self.notify()
 
-    def drop(self, what: str, message: object) -> None:
-        peer = "{}:{}".format(*self.connection.peer)
-        self.connection.thread.dead_letters.record(peer, what, (message,), "the channel is closed")
+    def requests(self) -> Asks:
+        if self.asks is None:
+            self.asks = Asks(self, not self.accepted)
+            self.pipeline.finds_pushes = True
+        return self.asks
+
+    def owes_output(self) -> bool:
+        if self.inflight or self.held is not None:
+            return True
+        return self.asks is not None and len(self.asks.unsent) > 0
+
+    def caught_up(self) -> None:
+        if self.writes_ended and not self.closing and not self.owes_output():
+            self.link.write_eof()
+        self.notify()
 
     # Closing
 
     def write_eof(self) -> None:
         self.writes_ended = True
-        if not self.inflight:
-            self.connection.write_eof()
+        self.caught_up()
+
+    def input_ended(self) -> None:
+        if self.opening and self.pipeline.is_handshaking():
+            ended = ChannelClosed("the peer closed the connection within the handshake")
+            self.close(None if self.draining else ended)
         self.notify()
 
-    def close(self, error: BaseException | None) -> None:
-        if self.error is None and self.connection.error is None and self.stage != OVER:
+    def close_after_input(self, error: BaseException | None) -> None:
+        if self.upcoming is NOTHING:
+            self.close(error)
+            return
+        self.blame(error)
+        self.exhausted = True
+        self.drain()
+        self.fail_readers()
+
+    def blame(self, error: BaseException | None) -> None:
+        if self.error is None and self.link.error is None and self.stage != OVER:
             self.error = error
+
+    def close(self, error: BaseException | None) -> None:
+        self.blame(error)
+        if self.closing:
+            return
         self.closing = self.writes_ended = True
-        self.messages = None
         self.upcoming = NOTHING
-        self.connection.refuse_input()
+        self.backlog = self.deferred = None
+        if not self.securing:
+            self.link.refuse_input()
+        self.fail_readers()
+        if self.opening or not self.securing:
+            self.end_handshake()
         self.notify()
+
+    def close_link(self) -> None:
+        link = self.link
+        words = Many()
+        if not (self.said_farewell or link.ending or link.cut_short):
+            self.said_farewell = True
+            try:
+                words = self.pipeline.farewell(self.error)
+                self.emit(words, None)
+            except Exception as error:
+                self.log_failure("the codec", error)
+        self.end_handshake()
+        link.close(self.error, len(words.items) > 0)
 
     def drain(self) -> None:
         self.draining = True
-        self.connection.refuse_input()
+        if self.opening:
+            self.close(None)
+        elif not self.securing:
+            self.link.refuse_input()
         self.notify()
 
-    def abort(self, error: BaseException) -> None:
-        self.close(None if self.connection.released else error)
-        self.connection.flush_all()
-        self.connection.abort(error)
+    def abort(self, error: BaseException | None) -> None:
+        link = self.link
+        link.cut_short = link.cut_short or self.held is not None
+        self.close(None if link.released else error)
+        link.flush_all()
+        link.abort(error)
+        if self.held is not None:
+            self.tend_held()
 
     def hurry_calls(self, seconds: float) -> None:
         """Calls that outlast their channel get the system's grace, and are then cancelled."""
-        thread = self.cell.thread
-        self.timer = thread.loop.call_later(seconds, self.interrupt_calls, context=thread.context)
+        self.set_timer("calls", seconds, self.interrupt_calls)
 
     def interrupt_calls(self) -> None:
-        self.timer = None
+        self.cancel_timer("calls")
         if self.stage != OVER and self.inflight:
             self.hurry_calls(OVERTIME)
             calls, call = [], self.first
@@ -358,37 +575,14 @@ class Session(Consumer):
             for call in calls:
                 self.cell.interrupt(call)
 
-    def cancel_timer(self) -> None:
-        if self.timer is not None:
-            self.timer.cancel()
-            self.timer = None
-
     def forget(self) -> None:
         """The end: call nothing more, and break the cycles."""
         self.stage = OVER
-        self.cancel_timer()
-        self.connection.consumer = None
-        self.messages = self.codec = None
-        self.upcoming = NOTHING
+        self.end_handshake()
+        self.cancel_timers()
+        self.link.consumer = self.tender = self.asks = None
+        self.pipeline.cut(0)
         if self.channel is not None:
             self.channel = None
             owner: Any = self.cell
             owner.forget(self)
-
-
-def snapshot(message: Any) -> Any:
-    """A message that is written later must not change with the buffer that it came in."""
-    if message is None or isinstance(message, (bytes, str)):
-        return message
-    try:
-        view = memoryview(message)
-    except TypeError:
-        return message
-    try:
-        return copy.copy(message)  # a codec may care for its type
-    except TypeError:
-        return view.tobytes()
-
-
-def _last_messages(codec: Codec) -> Iterator[Any]:
-    yield from codec.finish()

@@ -11,24 +11,44 @@ import termios
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-BACKLOG = 65535  # the kernel lowers it to its own limit
 TCP_FASTOPEN_CONNECT = 30  # linux/tcp.h
 SO_NWRITE = 0x1024  # sys/socket.h on macOS
+DATAGRAM_BUFFER = 1024 * 1024  # the kernel lowers it to its own limit
+
+
+class Address(NamedTuple):
+    scheme: str
+    host: str  # or the path of a Unix socket
+    port: int
+
+    def authority(self) -> str:
+        if self.scheme == "unix":
+            return "localhost"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host if self.scheme == 'unix' else self.authority()}"
 
 
 class Endpoint(NamedTuple):
     family: socket.AddressFamily
+    kind: socket.SocketKind
     address: Any
 
 
-def parse_address(address: str) -> tuple[str, int]:
-    """The host and port of `tcp://host:port`. No host means loopback."""
+def parse_address(address: str) -> Address:
+    """`tcp://host:port`, `udp://host:port` or `unix://path`. No host means loopback."""
     if not isinstance(address, str):
         raise TypeError(f"an address is a string such as 'tcp://127.0.0.1:8000', got {address!r}")
+    scheme, _, path = address.strip().partition("://")
     try:
+        if scheme.lower() == "unix":  # a path is not a URL: `?`, `#` and `%` mean themselves
+            if not path:
+                raise ValueError("it has no path")
+            return Address("unix", path, 0)
         parts = urlsplit(address.strip())
-        if parts.scheme != "tcp":
-            raise ValueError("it must start with tcp://")
+        if parts.scheme not in ("tcp", "udp"):
+            raise ValueError("it must start with tcp://, udp:// or unix://")
         if parts.netloc.count(":") > 1 and "[" not in parts.netloc:
             raise ValueError("an IPv6 host goes in brackets, as in tcp://[::1]:8000")
         if parts.port is None:
@@ -37,57 +57,62 @@ def parse_address(address: str) -> tuple[str, int]:
             raise ValueError("it may have only a host and a port")
     except ValueError as error:
         raise ValueError(f"bad address {address!r}: {error}") from None
-    return parts.hostname or "127.0.0.1", parts.port
+    return Address(parts.scheme, parts.hostname or "127.0.0.1", parts.port)
 
 
-def format_address(host: str, port: int) -> str:
-    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
-
-
-async def resolve(host: str, port: int) -> list[Endpoint]:
+async def resolve(address: Address) -> list[Endpoint]:
+    scheme, host, port = address
+    if scheme == "unix":
+        path = "\0" + host[1:] if host.startswith("@") else host
+        return [Endpoint(socket.AF_UNIX, socket.SOCK_STREAM, path)]
+    kind = socket.SOCK_STREAM if scheme == "tcp" else socket.SOCK_DGRAM
     try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+        found = socket.getaddrinfo(host, port, type=kind, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
         try:  # a name: the loop looks it up on another thread
-            loop = asyncio.get_running_loop()
-            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=kind)
         except socket.gaierror as error:
             raise socket.gaierror(
                 error.errno, f"cannot resolve {host!r}: {error.strerror}"
             ) from None
-    return list(dict.fromkeys(Endpoint(entry[0], entry[4]) for entry in found))
+    return list(dict.fromkeys(Endpoint(entry[0], kind, entry[4]) for entry in found))
 
 
-def listening_socket(endpoint: Endpoint, fast_open: bool) -> socket.socket:
-    """Accepted sockets inherit its options."""
-    with contextlib.ExitStack() as on_error:
-        sock = on_error.enter_context(_stream_socket(endpoint.family))
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if endpoint.family == socket.AF_INET6:
-            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-        sock.bind(endpoint.address)
-        sock.listen(BACKLOG)
-        if fast_open:
-            queue = BACKLOG if sys.platform == "linux" else 1
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, queue)
-        on_error.pop_all()
+def numeric_address(family: socket.AddressFamily, address: Any) -> tuple[Any, ...]:
+    """Check where a datagram is to go. Looking up a name would hold up the loop."""
+    try:
+        host, port, *rest = address
+        socket.inet_pton(family, host.partition("%")[0])
+    except (OSError, TypeError, ValueError, AttributeError):
+        version = "IPv4" if family == socket.AF_INET else "IPv6"
+        raise ValueError(f"expected a numeric {version} host and a port, got {address!r}") from None
+    return host, port, *rest
+
+
+def new_socket(endpoint: Endpoint) -> socket.socket:
+    sock = socket.socket(endpoint.family, endpoint.kind)
+    sock.setblocking(False)
+    if endpoint.kind == socket.SOCK_DGRAM:  # the default holds three large ones, or on macOS none
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, DATAGRAM_BUFFER)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, DATAGRAM_BUFFER)
+    elif endpoint.family != socket.AF_UNIX:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return sock
 
 
-def connecting_socket(family: socket.AddressFamily, fast_open: bool) -> socket.socket:
-    sock = _stream_socket(family)
+def connecting_socket(endpoint: Endpoint, fast_open: bool) -> socket.socket:
+    sock = new_socket(endpoint)
     if fast_open and sys.platform == "linux":
         with contextlib.suppress(OSError):  # turned off in the kernel: an ordinary handshake
             sock.setsockopt(socket.IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 1)
     return sock
 
 
-def _stream_socket(family: socket.AddressFamily) -> socket.socket:
-    sock = socket.socket(family, socket.SOCK_STREAM)
-    sock.setblocking(False)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    return sock
+def reworded(error: OSError, what: str) -> OSError:
+    if error.errno is None:
+        return type(error)(f"{what}: {error}")
+    return type(error)(error.errno, f"{what}: {error.strerror}")
 
 
 def unacknowledged(sock: socket.socket) -> int:

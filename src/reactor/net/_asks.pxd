@@ -1,0 +1,28 @@
+cimport cython
+
+from reactor._core.message cimport Message, Recipient, ReplyCore
+from reactor.net._signals cimport Many, Signal
+from reactor.net._writer cimport Writer
+
+
+@cython.final
+cdef class Asks(Recipient):
+    cdef Writer writer
+    cdef object id_of, in_order, retired, unsent
+    cdef dict by_id, ids
+    cdef Py_ssize_t window, outstanding, unsent_writes
+    cdef bint is_client, barred, paused
+
+    cdef bint is_waiting(self) except -1
+    @cython.locals(is_ask=bint)
+    cdef submit(self, message, ReplyCore reply, bint barrier)
+    cdef bint has_room(self, bint is_ask, bint barrier) except -1
+    @cython.locals(is_ask=bint)
+    cdef transmit(self, message, ReplyCore reply, bint barrier)
+    @cython.locals(reply=ReplyCore, is_ask=bint)
+    cdef advance(self)
+    cdef bint is_wanted(self, ReplyCore reply) except -1
+    @cython.locals(reply=ReplyCore)
+    cdef bint take(self, message, identified) except -1
+    @cython.locals(reply=ReplyCore)
+    cdef fail_all(self, error)

@@ -1,0 +1,238 @@
+"""The requests that this end of a channel has made, and which incoming message answers each.
+
+An ask that was given up after it was sent keeps its place, or its id, so that its reply is
+recognised and dropped. One that was given up before is never sent.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from typing import Any
+
+from reactor._core.message import Message, Recipient, ReplyCore
+from reactor._errors import WriteLimitExceeded
+from reactor.net._signals import Many, Signal
+from reactor.net._snapshot import snapshot
+from reactor.net._writer import Writer
+
+MAX_QUEUED_WRITES = 65536
+MAX_RETIRED = 65536
+RETIRED_FOR = 120.0
+
+
+class Asks(Recipient):
+    def __init__(self, writer: Writer, is_client: bool) -> None:
+        self.writer = writer
+        self.is_client = is_client
+        self.id_of = writer.link.options.ask_id
+        self.window = writer.link.options.max_asks
+        self.outstanding = 0  # asks that have been sent and hold a place in the window
+        self.in_order: deque[ReplyCore | None] = deque()  # None: that reply is for `on_message`
+        self.by_id: dict[object, ReplyCore] = {}  # sent or not
+        self.ids: dict[ReplyCore, object] = {}
+        self.retired: OrderedDict[object, float] = OrderedDict()  # id, and until when
+        # Not yet sent, by reply or for a write by a token: message, reply, whether a barrier.
+        self.unsent: OrderedDict[object, tuple[Any, ReplyCore | None, bool]] = OrderedDict()
+        self.unsent_writes = 0
+        self.barred = False  # the one request that is out is a barrier
+        self.paused = False  # its reply has come, and its asker has yet to see it
+
+    def __repr__(self) -> str:
+        return f"the channel to {self.writer.link.name()}"
+
+    def is_waiting(self) -> bool:
+        return self.outstanding > 0 or len(self.unsent) > 0
+
+    # Sending
+
+    def submit(self, message: Any, reply: ReplyCore | None, barrier: bool) -> None:
+        """An ask, or a write or send that must keep its place among them."""
+        is_ask = reply is not None and reply.is_ask
+        barrier = barrier or self.writer.pipeline.is_barrier(message)
+        if reply is not None and is_ask:
+            reply.recipient = self
+            if self.id_of is not None:
+                self.claim(self.id_of(message), reply)
+        if not self.unsent and self.has_room(is_ask, barrier):
+            self.transmit(message, reply, barrier)
+            return
+        self.unsent[object() if reply is None else reply] = snapshot(message), reply, barrier
+        self.unsent_writes += reply is None
+        if self.unsent_writes > MAX_QUEUED_WRITES:
+            self.writer.link.cut_short = True
+            error = WriteLimitExceeded(f"over {MAX_QUEUED_WRITES} writes wait behind an ask")
+            self.writer.link.abort(error)
+
+    def claim(self, key: object, reply: ReplyCore) -> None:
+        if key is None:
+            raise ValueError("ask_id gives None for this request")
+        if self.retired:
+            self.forget_retired()
+        if key in self.by_id or key in self.retired:
+            raise ValueError(f"an earlier ask with the id {key!r} may still get its reply")
+        self.by_id[key] = reply
+        self.ids[reply] = key
+
+    def has_room(self, is_ask: bool, barrier: bool) -> bool:
+        if self.barred or self.paused or (barrier and (self.outstanding or self.in_order)):
+            return False
+        return not is_ask or self.outstanding < self.window
+
+    def transmit(self, message: Any, reply: ReplyCore | None, barrier: bool) -> None:
+        try:
+            item = self.writer.encode(message)
+        except BaseException:
+            self.free_id(reply)
+            raise
+        is_ask = reply is not None and reply.is_ask
+        if is_ask:
+            self.outstanding += 1
+            self.barred = barrier
+            if self.id_of is None:
+                self.in_order.append(reply)
+        elif self.is_client and self.id_of is None and self.writer.pipeline.paired:
+            owed = count_requests(message)
+            self.in_order.extend([None] * owed)
+            self.barred = barrier and owed > 0
+        self.writer.emit(item, reply)
+        if reply is not None and not is_ask:
+            self.writer.emit(reply, reply)
+
+    def advance(self) -> None:
+        """Send what now has room."""
+        while self.unsent:
+            token = next(iter(self.unsent))
+            message, waiting, barrier = self.unsent[token]
+            reply: ReplyCore | None = waiting
+            is_ask = reply is not None and reply.is_ask
+            if not self.has_room(is_ask, barrier):
+                return
+            del self.unsent[token]
+            self.unsent_writes -= reply is None
+            if reply is not None and is_ask and not self.is_wanted(reply):
+                self.free_id(reply)
+                continue
+            try:
+                self.transmit(message, reply, barrier)
+            except Exception as error:
+                if reply is None:
+                    self.writer.failed("a write that waited behind an ask", error)
+                else:
+                    reply.fail(error)
+            if not self.unsent:
+                self.writer.caught_up()
+
+    def is_wanted(self, reply: ReplyCore) -> bool:
+        reply.recipient = None  # it has left our tables, so its expiry need not come back here
+        wanted = not reply.is_unwanted()
+        reply.recipient = self
+        return wanted
+
+    # Matching
+
+    def take(self, message: Any, identified: Any) -> bool:
+        """Give a message to the ask that it answers. False if it is for `on_message`."""
+        reply: ReplyCore | None
+        if self.id_of is None:
+            if not self.in_order:
+                return False
+            reply = self.in_order.popleft()
+        else:
+            key = self.id_in(identified)
+            reply = self.by_id.get(key)
+            if reply is None or reply in self.unsent:
+                if self.retired.pop(key, None) is None:
+                    return False
+                self.drop_late(message)
+                return True
+            self.free_id(reply)
+        if reply is not None:
+            self.outstanding -= 1
+            if not self.is_wanted(reply):
+                self.drop_late(message)
+            elif isinstance(message, Exception):
+                reply.fail(message)
+            else:
+                reply.succeed(message)
+        if self.barred and not self.in_order:
+            # The asker's wake-up is ahead of this call, and may replace the codec.
+            self.barred, self.paused = False, True
+            thread = self.writer.link.thread
+            thread.loop.call_soon(self.resume, context=thread.context)
+        elif self.unsent:
+            self.advance()
+        return reply is not None
+
+    def id_in(self, message: Any) -> object:
+        try:
+            key = self.id_of(message)  # type: ignore[misc]
+            hash(key)
+        except (LookupError, AttributeError, TypeError):  # the peer's own message, with no id
+            return None
+        return key
+
+    def resume(self) -> None:
+        self.paused = False
+        self.advance()
+        self.writer.notify()
+
+    def drop_late(self, message: Any) -> None:
+        link = self.writer.link
+        link.thread.dead_letters.record(link.name(), "a reply", (message,), "its asker has gone")
+
+    def free_id(self, reply: ReplyCore | None) -> None:
+        if reply in self.ids:
+            del self.by_id[self.ids.pop(reply)]
+
+    def forget_retired(self) -> None:
+        now = self.writer.link.thread.clock()
+        retired = self.retired
+        while retired and (len(retired) > MAX_RETIRED or next(iter(retired.values())) <= now):
+            retired.popitem(last=False)
+
+    def fail_all(self, error: BaseException) -> None:
+        """Fail every ask. Writes that waited behind them go out if the link can still take them."""
+        replies = [*self.in_order, *self.ids, *self.unsent]
+        self.in_order.clear()
+        self.outstanding = 0
+        self.barred = self.paused = False
+        for waiting in replies:
+            if type(waiting) is ReplyCore:
+                reply: ReplyCore = waiting
+                if reply.is_ask:
+                    self.free_id(reply)
+                    self.unsent.pop(reply, None)
+                    reply.fail(error)
+        self.advance()
+
+    # As the recipient of a reply
+
+    def withdraw(self, reply: ReplyCore) -> None:
+        if self.unsent.pop(reply, None) is not None:
+            self.free_id(reply)
+            if not self.unsent:
+                self.writer.caught_up()
+        elif reply in self.ids:
+            self.retired[self.ids[reply]] = self.writer.link.thread.clock() + RETIRED_FOR
+            self.free_id(reply)
+            self.outstanding -= 1
+            self.barred = False
+        self.advance()
+
+    def hand_off(self, reply: ReplyCore) -> None:
+        pass
+
+    def blockers(self, reply: ReplyCore) -> list[Message]:
+        return []
+
+    def needs_all(self, reply: ReplyCore) -> bool:
+        return False
+
+    def check_for_deadlock(self, waiter: Message) -> None:
+        pass
+
+
+def count_requests(message: Any) -> int:
+    if type(message) is Many:
+        return sum(map(count_requests, message.items))
+    return 0 if isinstance(message, Signal) else 1

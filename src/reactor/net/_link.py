@@ -1,0 +1,172 @@
+"""What a stream and a datagram socket have in common, and all that a session needs of either."""
+
+from __future__ import annotations
+
+import socket
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from reactor._core.message import ReplyCore
+from reactor._core.scheduler import ActorThread, Runnable
+from reactor._errors import ChannelClosed
+from reactor.net._outbound import Tally
+
+if TYPE_CHECKING:
+    from reactor.net._options import ChannelOptions
+
+HIGH_WATER = 64 * 1024
+
+
+class Consumer(Runnable):
+    def notify(self) -> None:
+        """There is input, or room to write, or the link has closed."""
+        raise NotImplementedError
+
+
+class Link(Runnable):
+    """Its `run` is the flush at the end of a turn."""
+
+    def __init__(
+        self,
+        thread: ActorThread,
+        sock: socket.socket,
+        peer: tuple[str, int],
+        options: ChannelOptions,
+        tally: Tally,
+    ) -> None:
+        self.thread = thread
+        self.sock = sock
+        self.peer = peer
+        self.options = options
+        self.registration: Any = None
+        self.consumer: Consumer | None = None
+        self.error: BaseException | None = None
+
+        self.arrivals = 0  # how many reads have brought something
+        self.reading = self.peer_ended = False
+        self.wants_input = True
+
+        self.tally = tally
+        self.write_limit = options.write_limit
+        self.high_water = min(HIGH_WATER, self.write_limit)
+        self.senders: deque[tuple[int, ReplyCore]] | None = None  # and where their bytes end
+        self.awaited = 0  # bytes whose senders are waiting: those are not piling up
+        self.cut_short = False  # a reply is missing, so the peer must not see a clean end
+        self.queued = self.flushing = self.stalled = False
+        self.ending = self.released = self.is_closed = False
+
+    def notify(self) -> None:
+        if self.consumer is not None:
+            self.consumer.notify()
+
+    def name(self) -> str:
+        host, port = self.peer
+        return f"{host}:{port}" if port else host
+
+    def is_securing(self) -> bool:
+        return False
+
+    # Reading
+
+    def set_reading(self, reading: bool) -> None:
+        raise NotImplementedError
+
+    def has_input(self) -> bool:
+        raise NotImplementedError
+
+    def take_input(self) -> Any:
+        """None if there is none."""
+        raise NotImplementedError
+
+    def refuse_input(self) -> None:
+        """Read on but discard, so that a peer that is busy writing gets to read."""
+        self.wants_input = False
+        self.set_reading(True)
+
+    # Writing
+
+    def write(self, data: Any, sender: ReplyCore | None) -> None:
+        """While `sender` is waiting, the data does not count against the write limit."""
+        raise NotImplementedError
+
+    def excuse(self, count: int, sender: ReplyCore) -> None:
+        if self.tally.size + count > self.high_water:
+            self.awaited += count
+            sender.subscribe(_Discount(self, count))
+
+    def await_room(self, reply: ReplyCore) -> None:
+        """Finish the reply once all that has been written so far has room."""
+        if self.released:
+            reply.fail(self.closed_error())
+        elif self.tally.size <= self.high_water:
+            reply.succeed(None)
+        else:
+            self.await_position(self.tally.sent + self.tally.size, reply)
+
+    def await_position(self, end: int, reply: ReplyCore) -> None:
+        if self.senders is None:
+            self.senders = deque()
+        self.senders.append((end, reply))
+
+    def is_full(self) -> bool:
+        """If so, the consumer is notified when there is room again."""
+        self.stalled = self.tally.size >= self.high_water
+        return self.stalled
+
+    def made_room(self) -> None:
+        if self.senders is not None:
+            while self.senders and self.senders[0][0] - self.tally.sent <= self.high_water:
+                self.senders.popleft()[1].succeed(None)
+            if not self.senders:
+                self.senders = None
+        if self.stalled and not self.is_full():
+            self.notify()
+
+    def flush_all(self) -> None:
+        """Give the kernel all that it takes without waiting."""
+        raise NotImplementedError
+
+    def unconfirmed(self) -> int:
+        """How many bytes the kernel has taken that the peer has not."""
+        return 0
+
+    # Closing
+
+    def write_eof(self) -> None:
+        self.ending = True
+
+    def close(self, error: BaseException | None, patient: bool) -> None:
+        """Send what is queued, then close. A patient link lets the peer end its stream first."""
+        raise NotImplementedError
+
+    def abort(self, error: BaseException | None) -> None:
+        self.release(error)
+
+    def release(self, error: BaseException | None) -> None:
+        if self.released:
+            return
+        self.released = self.ending = True
+        if self.error is None:
+            self.error = error
+        senders, self.senders = self.senders, None
+        for _, reply in senders or ():
+            reply.fail(self.closed_error())
+        self.registration.close()
+        if not self.is_closed:  # which may take the transport a while
+            self.notify()
+
+    def closed_error(self) -> ChannelClosed:
+        error = ChannelClosed(f"the channel to {self.name()} is closed")
+        error.__cause__ = self.error
+        return error
+
+
+class _Discount:
+    """Called when a sender stops waiting, for whatever reason."""
+
+    def __init__(self, link: Link, count: int) -> None:
+        self.link = link
+        self.count = count
+
+    def __call__(self) -> None:
+        self.link.awaited -= self.count

@@ -1,0 +1,56 @@
+"""Writing a file or an async iterable, as fast as the peer takes it.
+
+This module stays interpreted, as the outermost coroutine of a Task must be.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterable
+from typing import Any
+
+from reactor._core.message import ReplyCore
+from reactor.net._file import File
+from reactor.net._pipeline import as_bytes
+
+KERNEL_STEP = 1024 * 1024
+ENCRYPTED_STEP = 256 * 1024
+NUDGE = 4096
+
+
+async def pour(writer: Any, source: File | AsyncIterable[Any]) -> None:
+    if isinstance(source, File):
+        descriptor = source.open()
+        try:
+            await _pour_file(writer, source, descriptor)
+        finally:
+            os.close(descriptor)
+        return
+    pieces = aiter(source)
+    try:
+        async for piece in pieces:
+            await writer.pass_on(as_bytes(piece))
+    finally:
+        if hasattr(pieces, "aclose"):
+            await pieces.aclose()
+
+
+async def _pour_file(writer: Any, file: File, descriptor: int) -> None:
+    connection = writer.link
+    offset, end = file.offset, file.offset + file.count
+    while offset < end:
+        count = None
+        if connection.tls is None:
+            emptied = ReplyCore(connection.thread)
+            connection.await_empty(emptied)
+            await emptied
+            count = connection.send_from(descriptor, offset, min(end - offset, KERNEL_STEP))
+        if count is None:
+            # With no room in the socket, an ordinary write is what makes a transport wait for some.
+            step = NUDGE if connection.tls is None else ENCRYPTED_STEP
+            data = os.pread(descriptor, min(end - offset, step), offset)
+            count = len(data)
+            await writer.pass_on(data)
+        if not count:
+            raise OSError(f"{file.path} was cut short while it was being sent")
+        offset += count

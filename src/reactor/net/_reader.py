@@ -1,0 +1,299 @@
+"""The incoming third of a session: input is decoded one item at a time, and only on demand.
+
+The actor's demand is a free place in its window. A handshake, an ask and the reader of a `Stream`
+cannot wait for that, as it may be the actor that waits for them. For those the session reads
+ahead, and the messages that it passes on the way are kept in `backlog`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from reactor._core import calls
+from reactor._core.message import ReplyCore
+from reactor._errors import CodecError
+from reactor.net import _pipeline
+from reactor.net._asks import Asks
+from reactor.net._link import Link
+from reactor.net._pipeline import Alarm, Pipeline, Stage
+from reactor.net._signals import Close, Many, Open, Piece, Ready, Send, Signal, Switch
+from reactor.net._stream import Feed
+from reactor.net._writer import Writer
+
+NOTHING = _pipeline.nothing()
+MAX_BACKLOG = 65536
+MAX_BACKLOG_BYTES = 64 * 1024 * 1024
+
+
+class Reader(Writer):
+    def __init__(self, link: Link, pipeline: Pipeline, context: Context) -> None:
+        Writer.__init__(self, link, pipeline, context)
+        self.upcoming: Any = NOTHING  # the actor's next message
+        self.upcoming_bars = False
+        self.backlog: deque[tuple[Any, bool]] | None = None  # those after it
+        self.backlog_bytes = 0
+        self.inflight = 0
+        self.asks: Asks | None = None
+        self.deferred: Many | None = None  # a `Send` that waits its turn
+        self.feed: Feed | None = None  # of the open stream
+        self.feed_waiter: ReplyCore | None = None
+        self.feed_holder: Any = NOTHING  # its message, until the actor is given that
+        self.feed_lent = False
+        self.request: Any = None
+        self.opening = False  # the first handshakes are under way
+        self.closing = False  # start nothing more; close when the replies owed are written
+        self.exhausted = False  # every message that there will ever be has been decoded
+
+    # What it needs of the rest
+
+    def handshake_ended(self) -> None:
+        raise NotImplementedError
+
+    def codecs_changed(self) -> None:
+        raise NotImplementedError
+
+    def input_ended(self) -> None:
+        raise NotImplementedError
+
+    # Decoding
+
+    def decode_one(self) -> bool:
+        """False if nothing can be done now."""
+        if self.closing or self.exhausted or self.is_blocked():
+            return False
+        try:
+            item = self.pipeline.next()
+            if item is NOTHING:
+                data = self.link.take_input()
+                if data is None:
+                    return self.reach_end()
+                if not self.take_in(data):
+                    return True
+                item = self.pipeline.next()
+            if isinstance(item, Signal):
+                self.follow(item)
+            elif item is not NOTHING:
+                self.arrived(item, item)
+        except Exception as error:
+            self.codec_failed(error)
+        return True
+
+    def is_blocked(self) -> bool:
+        if self.deferred is not None:
+            if self.inflight or self.upcoming is not NOTHING:
+                return True
+            deferred, self.deferred = self.deferred, None
+            self.emit(deferred, None)
+        if self.feed is not None and self.feed.pieces:
+            return True
+        return self.asks is not None and self.asks.paused
+
+    def take_in(self, data: Any) -> bool:
+        """Whether it went into the pipeline."""
+        if self.backlog is not None:
+            self.backlog_bytes += len(data)
+        if self.pipeline.bottom is None:
+            self.arrived(data, data)
+            return False
+        self.pipeline.feed(data)
+        return True
+
+    def reach_end(self) -> bool:
+        link = self.link
+        if link.peer_ended and not self.pipeline.ended:
+            self.pipeline.ended = True
+            return True
+        if link.peer_ended or link.released or not link.wants_input:
+            self.exhausted = True
+            self.fail_readers()
+            self.input_ended()
+        return False
+
+    def arrived(self, message: Any, identified: Any) -> None:
+        pipeline = self.pipeline
+        bars, pushed = pipeline.barrier, pipeline.pushed
+        pipeline.barrier = pipeline.pushed = False
+        if self.asks is not None and not pushed and self.asks.take(message, identified):
+            return
+        if self.feed is not None:
+            self.feed_holder = message
+        self.offer(message, bars)
+
+    def offer(self, message: Any, bars: bool) -> None:
+        if self.upcoming is NOTHING:
+            self.upcoming, self.upcoming_bars = message, bars
+            return
+        if self.backlog is None:
+            self.backlog = deque()
+        self.backlog.append((message, bars))
+
+    def take_upcoming(self) -> Any:
+        message, self.upcoming = self.upcoming, NOTHING
+        if self.backlog is not None:
+            self.backlog_bytes -= self.backlog_bytes // len(self.backlog)
+            self.upcoming, self.upcoming_bars = self.backlog.popleft()
+            if not self.backlog:
+                self.backlog = None
+        if message is self.feed_holder:
+            self.feed_holder = NOTHING
+            self.feed_lent = True
+        return message
+
+    def codec_failed(self, error: Exception) -> None:
+        self.failed("the codec", error)
+
+    # Reading ahead
+
+    def has_demand(self) -> bool:
+        if self.feed_waiter is not None or (self.asks is not None and self.asks.is_waiting()):
+            return True
+        return self.opening and self.pipeline.is_handshaking()
+
+    def is_overrun(self) -> bool:
+        if self.backlog is None:
+            return False
+        return len(self.backlog) >= MAX_BACKLOG or self.backlog_bytes >= MAX_BACKLOG_BYTES
+
+    def read_ahead(self) -> None:
+        while self.has_demand() and not self.is_overrun() and self.decode_one():
+            pass
+
+    def is_listening(self) -> bool:
+        """Whether all input has been dealt with, so that it is the peer's turn."""
+        return self.link.reading and not self.has_input()
+
+    def has_input(self) -> bool:
+        return self.upcoming is not NOTHING or self.link.has_input() or self.pipeline.has_items()
+
+    def fail_readers(self) -> None:
+        if self.asks is not None:
+            self.asks.fail_all(self.closed_error())
+        if self.feed is not None:
+            self.feed.fail(self.error or self.closed_error())
+            self.end_feed()
+
+    # Signals
+
+    def follow(self, signal: Any) -> None:
+        kind = type(signal)
+        if kind is Piece:
+            self.fill(signal.data)
+        elif kind is Many:
+            if not self.link.ending:
+                self.emit(signal, None)
+        elif kind is Alarm:
+            self.set_alarm(signal.stage, signal.seconds)
+        elif kind is Send:
+            if self.feed is None:
+                self.deferred = signal.data
+            else:  # it is the turn of the stream's own message
+                self.follow(signal.data)
+        elif kind is Close:
+            self.close_after_input(signal.error)
+        elif kind is Open:
+            self.feed = signal.feed
+            signal.feed.supplier = self
+        elif kind is Ready:
+            if signal.request is not None:
+                self.request = signal.request
+            if not self.pipeline.is_handshaking():
+                self.handshake_ended()
+        elif kind is Switch:
+            self.codecs_changed()
+        else:
+            raise TypeError(f"{kind.__name__} is no signal that a channel knows")
+
+    def close_after_input(self, error: BaseException | None) -> None:
+        """Decode no more, and close once the actor has been given what is decoded already."""
+        raise NotImplementedError
+
+    def set_alarm(self, stage: Stage, seconds: float | None) -> None:
+        if stage.timer is not None:
+            stage.timer.cancel()
+            stage.timer = None
+        if seconds is not None and not self.closing:
+            thread = self.link.thread
+            delay = calls.check_seconds("a Deadline", seconds)
+            stage.timer = thread.loop.call_later(
+                delay, self.ring, stage, seconds, context=thread.context
+            )
+
+    def ring(self, stage: Stage, seconds: float) -> None:
+        stage.timer = None
+        if self.closing or self.exhausted or self.link.released:
+            return
+        if not self.is_listening():
+            self.set_alarm(stage, seconds)
+            return
+        try:
+            self.follow(self.pipeline.expire(stage))
+        except Exception as error:
+            self.codec_failed(error)
+
+    # Streams
+
+    def fill(self, data: bytes | None) -> None:
+        feed = self.feed
+        if feed is None:
+            raise TypeError("a Piece came with no Open before it")
+        feed.put(data)
+        if data is None:
+            self.end_feed()
+        elif feed.pieces:
+            self.wake_feed_waiter()
+
+    def end_feed(self) -> None:
+        if self.feed is not None:
+            self.feed.supplier = None
+        self.feed, self.feed_holder, self.feed_lent = None, NOTHING, False
+        self.wake_feed_waiter()
+
+    def wake_feed_waiter(self) -> None:
+        waiter, self.feed_waiter = self.feed_waiter, None
+        if waiter is not None:
+            waiter.succeed(None)
+
+    def more(self, feed: Feed) -> Any:
+        return calls.call_on(self.link.thread, partial(self.want_more, feed))
+
+    def want_more(self, feed: Feed, reply: ReplyCore) -> None:
+        if feed.pieces or feed.ended:
+            reply.succeed(None)
+        elif self.feed_waiter is not None and self.feed_waiter.is_awaitable():
+            reply.fail(RuntimeError("another task is already waiting for this stream"))
+        else:
+            self.feed_waiter = reply
+            self.notify()
+
+    def skip(self, feed: Feed) -> None:
+        # The collector may call this at any point of any thread, so it takes no lock of ours.
+        thread = self.link.thread
+        if not thread.forked and not thread.loop.is_closed():
+            thread.loop.call_soon_threadsafe(self.skip_now, feed, context=thread.context)
+
+    def skip_now(self, feed: Feed) -> None:
+        if feed is self.feed:
+            self.feed_lent = False
+            feed.fail(RuntimeError("the stream was closed, or its handler has ended"))
+            feed.pieces.clear()
+            self.wake_feed_waiter()
+            self.notify()
+
+    # Replacing what reads the input
+
+    def undecoded(self) -> bytes:
+        """With no codec, the messages that the actor has not been given are still raw input."""
+        pieces = []
+        while self.pipeline.bottom is None and type(self.upcoming) is bytes:
+            pieces.append(self.take_upcoming())
+        return b"".join(pieces)
+
+    def surrender_input(self) -> bytes:
+        """For TLS. Nothing that came in the clear may be handled as if it had been encrypted."""
+        left = self.undecoded() + self.pipeline.surrender()
+        if self.upcoming is not NOTHING or self.feed is not None:
+            raise CodecError("the peer sent more messages in the clear before the TLS handshake")
+        return left

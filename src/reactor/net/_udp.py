@@ -1,0 +1,277 @@
+"""A UDP socket as a channel. No datagram's failure closes it, since it serves every peer."""
+
+from __future__ import annotations
+
+import socket
+from typing import TYPE_CHECKING, Any
+
+from reactor._core.log import logger
+from reactor._core.message import ReplyCore
+from reactor._core.scheduler import ActorThread
+from reactor._errors import CodecError, WriteLimitExceeded
+from reactor.net import _pipeline, _sockets
+from reactor.net._datagram import Datagram
+from reactor.net._link import Link
+from reactor.net._outbound import Tally
+from reactor.net._pipeline import Pipeline, as_bytes
+from reactor.net._session import Event, Session
+from reactor.net._signals import Many, Signal
+
+if TYPE_CHECKING:
+    from reactor.net._options import ChannelOptions
+
+BATCH = 64
+OVERHEAD = 64  # what a queued datagram is taken to cost beyond its bytes, so that empty ones count
+MAX_SIZE = {socket.AF_INET: 65507, socket.AF_INET6: 65527}
+MAX_ERRORS = 16  # that wait for the actor; any more are like them
+KNOWN_HOSTS = 4096
+QUIET_AFTER_WARNING = 1.0
+NOTHING = _pipeline.nothing()
+
+new_tuple: Any = tuple.__new__
+
+
+class DatagramLink(Link):
+    def __init__(
+        self,
+        thread: ActorThread,
+        sock: socket.socket,
+        peer: tuple[str, int],
+        options: ChannelOptions,
+    ) -> None:
+        Link.__init__(self, thread, sock, peer, options, Tally())
+        self.unread: list[Any] = []
+        self.taken = 0
+        self.errors: list[BaseException] = []
+        self.unsent: list[Any] = []
+        self.timer: Any = None
+        self.registration = thread.io.register_datagram(sock, self)
+
+    def set_reading(self, reading: bool) -> None:
+        if reading != self.reading and not self.released:
+            self.reading = reading
+            self.registration.read(reading)
+
+    def received(self, datagrams: list[tuple[bytes, Any]]) -> None:
+        if self.wants_input:
+            self.arrivals += 1
+            if self.unread:  # the consumer is not keeping up; the kernel drops what it cannot hold
+                self.set_reading(False)
+            self.unread.extend(datagrams)
+            self.notify()
+
+    def failed(self, error: BaseException) -> None:
+        if len(self.errors) < MAX_ERRORS:
+            self.errors.append(error)
+            self.notify()
+
+    def has_input(self) -> bool:
+        return len(self.unread) > 0 or len(self.errors) > 0
+
+    def take_input(self) -> Any:
+        """A pair of data and address, or an error."""
+        if self.errors:
+            return self.errors.pop(0)
+        if not self.unread:
+            self.set_reading(True)
+            return None
+        datagram = self.unread[self.taken]
+        self.taken += 1
+        if self.taken == len(self.unread):
+            self.unread.clear()
+            self.taken = 0
+        return datagram
+
+    def write(self, data: Any, sender: ReplyCore | None) -> None:
+        cost = len(data[0]) + OVERHEAD
+        if sender is not None:
+            self.excuse(cost, sender)
+        elif self.is_over_limit():
+            self.flush_all()
+            if self.is_over_limit():
+                self.failed(WriteLimitExceeded(f"over {self.write_limit} bytes wait to be sent"))
+                return
+        self.unsent.append(data)
+        self.tally.size += cost
+        if not self.queued and not self.flushing:
+            self.thread.schedule(self.thread.flushes, self)
+
+    def is_over_limit(self) -> bool:
+        return self.tally.size - self.awaited > self.write_limit
+
+    def run(self) -> None:
+        self.flush_all()
+
+    def flush_all(self) -> None:
+        done = 0
+        retried = -1
+        while done < len(self.unsent) and not self.flushing and not self.released:
+            try:
+                count = self.registration.send(self.unsent[done : done + BATCH])
+            except OSError as error:
+                self.failed(error)
+                # A refusal is news of an earlier datagram, and this one was never tried.
+                count = 0 if isinstance(error, ConnectionRefusedError) and retried != done else 1
+                retried = done
+            else:
+                self.flushing = not count
+            done += count
+        size = 0
+        for index in range(done):
+            size += len(self.unsent[index][0]) + OVERHEAD
+        del self.unsent[:done]
+        self.tally.size -= size
+        self.tally.sent += size
+        self.made_room()
+        if self.timer is not None and not self.unsent:
+            self.release(None)
+
+    def writable(self) -> None:
+        self.flushing = False
+        self.thread.schedule(self.thread.flushes, self)
+
+    def close(self, error: BaseException | None, patient: bool) -> None:
+        if self.error is None:
+            self.error = error
+        if self.timer is None and not self.released:
+            self.ending = True
+            seconds = self.options.close_timeout
+            late = TimeoutError(f"the kernel took no datagram for {seconds:g} s after close")
+            self.timer = self.thread.loop.call_later(seconds, self.release, late)
+            self.flush_all()
+
+    def closed(self) -> None:
+        self.is_closed = True
+        if self.timer is not None:
+            self.timer.cancel()
+        self.unsent.clear()
+        self.tally.size = 0
+        self.notify()
+
+
+class DatagramSession(Session):
+    """Each datagram has a pipeline of its own, so that no peer's bytes can affect another's."""
+
+    def __init__(self, *args: Any) -> None:
+        Session.__init__(self, *args)
+        self.family = self.link.sock.family
+        self.max_size = MAX_SIZE[self.family]
+        self.has_codecs = bool(self.link.options.factories)
+        self.known_hosts: set[str] = set()
+        self.quiet_until = 0.0
+        self.on_gone: Any = None
+
+    def new_pipeline(self) -> Pipeline:
+        return self.link.options.new_pipeline(None if self.accepted else self.link.name())
+
+    def take_in(self, data: Any) -> bool:
+        if type(data) is not tuple:
+            if self.asks is not None and isinstance(data, ConnectionRefusedError):
+                self.asks.fail_all(data)
+            self.report(data)
+            return False
+        if self.backlog is not None:
+            self.backlog_bytes += len(data[0])
+        if not self.has_codecs:
+            self.arrived(new_tuple(Datagram, data), data[0])
+            return False
+        pipeline = self.new_pipeline()
+        try:
+            pipeline.feed(data[0])
+            pipeline.ended = True
+            while (message := pipeline.next()) is not NOTHING:
+                if not isinstance(message, Signal):
+                    self.arrived(Datagram(message, data[1]), message)
+        except CodecError as error:
+            error.add_note(f"in a datagram from {data[1]}")
+            self.report(error)
+        finally:
+            pipeline.cut(0)
+        return False
+
+    def report(self, error: BaseException) -> None:
+        now = self.link.thread.clock()
+        if self.hooks.on_error is not None:
+            self.offer(Event(self.hooks.on_error, error), False)
+        elif now >= self.quiet_until:
+            self.quiet_until = now + QUIET_AFTER_WARNING
+            logger.warning("%s lost a datagram on %s: %r", self.cell, self.channel, error)
+
+    def codec_failed(self, error: Exception) -> None:
+        self.failed("the codec", error)
+
+    def failed(self, where: str, error: BaseException) -> None:
+        if where == "on_open":
+            Session.failed(self, where, error)
+        elif not self.is_expected(error):
+            logger.error("%s of %s failed on %s", where, self.cell, self.channel, exc_info=error)
+
+    def reply(self, message: object, request: Any) -> None:
+        self.muted = False  # no reply depends on another
+        Session.reply(self, self.addressed(message, request[1]), request)
+
+    def addressed(self, message: Any, address: Any) -> Any:
+        if type(message) is Many:
+            return Many(*[self.addressed(part, address) for part in message.items])
+        return message if type(message) is Datagram else Datagram(message, address)
+
+    def ask(self, request: Any, reply: ReplyCore, barrier: bool) -> None:
+        if self.link.options.ask_id is None:
+            raise RuntimeError("datagrams get lost and reordered, so an ask on UDP needs ask_id=")
+        if self.accepted:
+            raise RuntimeError("on UDP, ask through a channel from connect(), which has one peer")
+        data = request.data if type(request) is Datagram else request
+        Session.ask(self, data, reply, barrier)
+
+    def encode(self, message: Any) -> Any:
+        if type(message) is Datagram:
+            data, address = message[0], message[1]
+        elif type(message) is Many:
+            return Many(*[self.encode(part) for part in message.items])
+        elif self.accepted:
+            raise TypeError("a UDP server has no one peer: write a Datagram(data, address)")
+        else:
+            data, address = message, None
+        if self.has_codecs:
+            data = self.encode_whole(data)
+        elif type(data) is not bytes:
+            data = as_bytes(data)
+        if len(data) > self.max_size:
+            raise ValueError(f"a datagram holds {self.max_size} bytes at most, not {len(data)}")
+        if not self.accepted:
+            if address is not None and tuple(address[:2]) != self.link.peer:
+                raise ValueError(f"this channel is connected to {self.link.name()}, not {address}")
+            return data, None
+        if type(address) is not tuple or len(address) < 2 or address[0] not in self.known_hosts:
+            address = self.check_host(address)
+        port = address[1]
+        if type(port) is not int or not 0 < port < 65536:
+            raise ValueError(f"bad port in the address {address!r}")
+        return data, address
+
+    def check_host(self, address: Any) -> Any:
+        address = _sockets.numeric_address(self.family, address)
+        if len(self.known_hosts) >= KNOWN_HOSTS:
+            self.known_hosts.clear()
+        self.known_hosts.add(address[0])
+        return address
+
+    def encode_whole(self, message: Any) -> bytes:
+        pipeline = self.new_pipeline()
+        try:
+            item = pipeline.encode(message)
+        finally:
+            pipeline.cut(0)
+        return item if type(item) is bytes else b"".join(item.items)
+
+    def emit(self, item: Any, sender: ReplyCore | None) -> None:
+        if type(item) is tuple:
+            self.link.write(item, sender)
+        else:
+            Session.emit(self, item, sender)
+
+    def forget(self) -> None:
+        Session.forget(self)
+        on_gone, self.on_gone = self.on_gone, None
+        if on_gone is not None:
+            on_gone()

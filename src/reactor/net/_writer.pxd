@@ -1,0 +1,30 @@
+cimport cython
+
+from reactor._core.message cimport ReplyCore
+from reactor.net._link cimport Consumer, Link
+from reactor.net._pipeline cimport Pipeline
+from reactor.net._signals cimport Close, Many, Signal
+
+
+cdef class Writer(Consumer):
+    cdef readonly Link link
+    cdef readonly Pipeline pipeline
+    cdef object context, error, held, pouring
+    cdef dict timers
+    cdef Py_ssize_t held_size
+    cdef bint writes_ended, muted
+
+    cdef follow(self, signal)
+    cdef caught_up(self)
+    @cython.final
+    cdef bint takes_no_writes(self) noexcept
+    cdef encode(self, message)
+    @cython.locals(parts=Many)
+    cdef emit(self, item, ReplyCore sender)
+    cdef hold(self, item, ReplyCore sender)
+    @cython.locals(reply=ReplyCore)
+    cdef release_held(self)
+    @cython.locals(link=Link)
+    cpdef watch_pour(self, taken)
+    cdef bint has_timer(self, str name) except -1
+    cpdef cancel_timer(self, str name)

@@ -1,0 +1,177 @@
+"""The outgoing third of a session: wire items go to the link, in order.
+
+A file, an async iterable or a TLS handshake takes time. Meanwhile all that is written is `held`.
+"""
+
+from __future__ import annotations
+
+from asyncio import CancelledError, Task, TimerHandle
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+from reactor._core.message import ReplyCore
+from reactor._errors import ChannelClosed, WriteLimitExceeded
+from reactor.net import _pouring
+from reactor.net._link import Consumer, Link
+from reactor.net._pipeline import Pipeline
+from reactor.net._signals import Close, Many, Signal
+
+ITEM_COST = 128  # what holding anything is taken to cost, beyond its bytes
+
+
+class Writer(Consumer):
+    def __init__(self, link: Link, pipeline: Pipeline, context: Context) -> None:
+        self.link = link
+        self.pipeline = pipeline
+        self.context = context
+        self.error: BaseException | None = None
+        self.timers: dict[str, TimerHandle] | None = None
+        self.held: deque[tuple[Any, ReplyCore | None, int]] | None = None  # sender, cost
+        self.held_size = 0
+        self.pouring: Task[None] | None = None
+        self.writes_ended = False
+        self.muted = False  # a reply is missing, so the later ones would be taken for it
+
+    # What it needs of the rest
+
+    def follow(self, signal: Any) -> None:
+        raise NotImplementedError
+
+    def close(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def failed(self, where: str, error: BaseException) -> None:
+        raise NotImplementedError
+
+    def caught_up(self) -> None:
+        """Nothing is held any more."""
+        raise NotImplementedError
+
+    # Writing
+
+    def takes_no_writes(self) -> bool:
+        return self.writes_ended or self.link.ending
+
+    def encode(self, message: Any) -> Any:
+        return self.pipeline.encode(message)
+
+    def emit(self, item: Any, sender: ReplyCore | None) -> None:
+        """Write a wire item or follow a signal. A reply among them is over once it has room."""
+        kind = type(item)
+        if kind is bytes and self.held is None:
+            self.link.write(item, sender)
+        elif kind is Many:
+            parts: Many = item
+            for part in parts.items:
+                self.emit(part, sender)
+        elif isinstance(item, Signal) and kind is not Close:
+            self.follow(item)
+        elif self.held is not None:
+            self.hold(item, sender)
+        elif kind is ReplyCore:
+            self.link.await_room(item)
+        elif kind is Close:
+            self.muted = True
+            self.close(item.error)
+        elif not self.link.released:
+            self.pour(item)
+
+    def start_holding(self) -> None:
+        self.held = deque()
+
+    def hold(self, item: Any, sender: ReplyCore | None) -> None:
+        cost = 0 if sender is not None else ITEM_COST + (len(item) if type(item) is bytes else 0)
+        # As on the link, one message may be of any size.
+        over = cost and self.held_size and self.held_size + cost > self.link.write_limit
+        self.held_size += cost
+        self.held.append((item, sender, cost))  # type: ignore[union-attr]
+        if over:
+            self.link.cut_short = True
+            limit = self.link.write_limit
+            self.link.abort(WriteLimitExceeded(f"over {limit} bytes wait for the peer"))
+
+    def release_held(self) -> None:
+        held, self.held = self.held, None
+        lost = self.link.released or self.link.cut_short
+        while held:
+            item, sender, cost = held.popleft()
+            self.held_size -= cost
+            if type(item) is ReplyCore and lost:
+                reply: ReplyCore = item
+                reply.fail(self.closed_error())
+            elif not lost:
+                self.emit(item, sender)
+                if self.held is not None:
+                    self.held = held
+                    return
+        self.caught_up()
+
+    def pour(self, source: Any) -> None:
+        thread = self.link.thread
+        self.start_holding()
+        task = self.pouring = thread.start_task(_pouring.pour(self, source), self.context.copy())
+        task.add_done_callback(self.poured, context=thread.context)
+        self.notify()
+
+    def pass_on(self, data: bytes) -> ReplyCore:
+        """For the one who is pouring."""
+        reply = ReplyCore(self.link.thread)
+        self.link.write(data, reply)
+        self.link.await_room(reply)
+        return reply
+
+    def poured(self, task: Task[None]) -> None:
+        self.pouring = None
+        self.cancel_timer("pour")
+        try:
+            task.result()
+        except (Exception, CancelledError) as error:
+            if not self.link.released:
+                self.link.cut_short = self.muted = True
+                self.failed("a streamed message", error)
+        self.release_held()
+
+    def watch_pour(self, taken: int) -> None:
+        """With the channel on its way out, a pour lasts as long as the peer keeps getting some."""
+        link = self.link
+        now_taken = link.tally.sent - link.unconfirmed()
+        seconds = link.options.close_timeout
+        if now_taken != taken:
+            self.set_timer("pour", seconds, self.watch_pour, now_taken)
+        else:
+            link.cut_short = True
+            link.abort(TimeoutError(f"a streamed message stood still for {seconds:g} s at close"))
+
+    def drop(self, what: str, message: object) -> None:
+        letters = self.link.thread.dead_letters
+        letters.record(self.link.name(), what, (message,), "the channel is closed")
+
+    def closed_error(self) -> ChannelClosed:
+        error = self.link.closed_error()
+        error.__cause__ = self.error or error.__cause__
+        return error
+
+    # Timers, which end with the channel
+
+    def set_timer(
+        self, name: str, seconds: float, callback: Callable[..., object], *args: object
+    ) -> None:
+        self.cancel_timer(name)
+        if self.timers is None:
+            self.timers = {}
+        thread = self.link.thread
+        self.timers[name] = thread.loop.call_later(seconds, callback, *args, context=thread.context)
+
+    def has_timer(self, name: str) -> bool:
+        return self.timers is not None and name in self.timers
+
+    def cancel_timer(self, name: str) -> None:
+        if self.timers is not None and name in self.timers:
+            self.timers.pop(name).cancel()
+
+    def cancel_timers(self) -> None:
+        timers, self.timers = self.timers, None
+        for timer in (timers or {}).values():
+            timer.cancel()
