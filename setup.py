@@ -14,6 +14,7 @@ INLINED = {
     "reactor.codecs._http.scan",
     "reactor.codecs._websocket.primitives",
 }
+C_FLAGS = ["-O3", "-g0", "-fno-plt", "-finline-limit=1200", "-Werror=incompatible-pointer-types"]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # C types come from the .pxd alone
@@ -32,7 +33,7 @@ def extensions():
                 yield Extension(
                     name,
                     [source],
-                    extra_compile_args=["-O3", "-g0", "-fno-plt", "-finline-limit=1200"],
+                    extra_compile_args=C_FLAGS,
                 )
 
 

@@ -36,7 +36,6 @@ cdef class Link(Runnable):
     cdef bint is_full(self) noexcept
     @cython.final
     cdef made_room(self)
-    cpdef release(self, error)
 
 
 @cython.final

@@ -92,7 +92,5 @@ cdef class Session(Reader):
     cdef bint owes_output(self) except -1
     @cython.locals(link=Link, words=Many)
     cdef close_link(self)
-    @cython.locals(link=Link)
-    cpdef abort(self, error)
     @cython.locals(call=Call)
     cpdef interrupt_calls(self)

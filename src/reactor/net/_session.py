@@ -552,11 +552,10 @@ class Session(Reader):
         self.notify()
 
     def abort(self, error: BaseException | None) -> None:
-        link = self.link
-        link.cut_short = link.cut_short or self.held is not None
-        self.close(None if link.released else error)
-        link.flush_all()
-        link.abort(error)
+        self.link.cut_short = self.link.cut_short or self.held is not None
+        self.close(None if self.link.released else error)
+        self.link.flush_all()
+        self.link.abort(error)
         if self.held is not None:
             self.tend_held()
 
