@@ -277,7 +277,7 @@ class ReplyCore(Message):
             return waiting.wait_afar(self)
         may_continue = thread.may_continue()
         if may_continue and self.is_ask and self.state == PENDING and self.recipient is not None:
-            if self.handler.is_async:
+            if self.handler is not None and self.handler.is_async:
                 # Show the wait first, so that the ask that closes a cycle is the one to fail.
                 waiter: Message | None = thread.running_message()
                 if waiter is not None:

@@ -1,0 +1,248 @@
+"""Requests that this end makes: matching, windows, barriers, timeouts and closing."""
+
+import asyncio
+import json
+import random
+from operator import itemgetter
+
+import pytest
+
+from reactor import Deadlock
+from reactor.codecs import Codec, Lines
+from reactor.net import ChannelClosed, ChannelsActor, Many
+from reactor.testing.conformance.support import Echo, Watch, Watched, outcome, peer_of
+
+pytestmark = pytest.mark.usefixtures("transport")
+
+
+class Json(Codec):
+    def decode(self, line):
+        return [json.loads(line)]
+
+    def encode(self, message):
+        return json.dumps(message)
+
+
+class Commands(Lines):
+    paired = True
+
+    def is_barrier(self, request):
+        return request.startswith("!")
+
+    def is_reply(self, message):
+        return not message.startswith("*")
+
+
+async def pair(system, codec=Lines, **options):
+    """A client channel and its watch, and the server's end of it and that one's watch."""
+    near, far = Watch(), Watch()
+    by_id = "ask_id" in options
+    server = await system.listen(Watched, "tcp://:0", far, codec=codec if by_id else Lines)
+    client = system.spawn(Watched, near)
+    channel = await client.ask(Watched.dial, server.address, {"codec": codec, **options})
+    return channel, near, await far.opened.get(), far
+
+
+async def take(watch, count):
+    return [await watch.messages.get() for _ in range(count)]
+
+
+async def whatever_else(watch):
+    for _ in range(50):
+        await asyncio.sleep(0)
+    return await take(watch, watch.messages.qsize())
+
+
+async def test_replies_are_matched_in_order(system):
+    server = await system.listen(Echo, "tcp://:0", Watch(), codec=Lines)
+    client = system.spawn(Watched, Watch())
+    channel = await client.ask(Watched.dial, server.address, {"codec": Lines, "max_asks": 7})
+    lines = [str(n) for n in range(500)]
+    assert await asyncio.gather(*map(channel.ask, lines)) == lines
+    assert await asyncio.to_thread(lambda: channel.ask("afar").result(10)) == "afar"
+
+
+async def test_a_handler_may_wait_for_its_own_channel_while_other_messages_pass(system):
+    class Chatty(ChannelsActor):
+        def on_message(self, channel, line):
+            return Many("*one", "*two", line)
+
+    class Client(Watched):
+        async def talk(self, address):
+            channel = await self.connect(address, codec=Commands)
+            return [await channel.ask("a"), await channel.ask("b"), self.watch.messages.qsize()]
+
+    watch = Watch()
+    server = await system.listen(Chatty, "tcp://:0", codec=Lines)
+    assert await system.spawn(Client, watch).ask(Client.talk, server.address) == ["a", "b", 0]
+    assert await take(watch, 4) == ["*one", "*two"] * 2
+
+
+async def test_a_busy_actor_still_closes_its_channels(system):
+    class Crawler(ChannelsActor):
+        async def crawl(self, address, watch):
+            for _ in range(20):
+                channel = await self.connect(address, codec=Lines)
+                assert await channel.ask("page") == "page"
+                channel.close()
+                assert await watch.closed.get() is None
+
+    watch = Watch()
+    server = await system.listen(Echo, "tcp://:0", watch, codec=Lines)
+    await system.spawn(Crawler).ask(Crawler.crawl, server.address, watch)
+
+
+async def test_a_reply_that_its_waiter_keeps_out_of_reach_is_a_deadlock(system):
+    class Flooder(ChannelsActor):
+        def on_message(self, channel, line):
+            return Many(*["*" + "x" * 500_000] * 140, line)
+
+    class Client(Watched):
+        async def talk(self, address):
+            await (await self.connect(address, codec=Commands)).ask("a")
+
+    server = await system.listen(Flooder, "tcp://:0", codec=Lines, write_limit=2**30)
+    with pytest.raises(Deadlock, match="behind more messages"):
+        await system.spawn(Client, Watch()).ask(Client.talk, server.address)
+
+
+async def test_an_ask_that_timed_out_leaves_its_reply_to_no_one(system, logs):
+    channel, near, other_end, far = await pair(system)
+    assert await outcome(channel.ask("slow", timeout=0.01)) is TimeoutError
+    second = channel.ask("quick")
+    assert await take(far, 2) == ["slow", "quick"]
+    for line in ("for slow", "for quick", "unasked"):
+        other_end.write(line)
+    assert await second == "for quick"
+    assert await take(near, 1) == ["unasked"]
+    assert logs.take("its asker has gone")
+
+
+async def test_the_window_holds_asks_back_and_one_that_expires_there_is_never_sent(system):
+    channel, _, other_end, far = await pair(system, max_asks=2)
+    first, second = channel.ask("1"), channel.ask("2")
+    expired, fourth = channel.ask("3", timeout=0.01), channel.ask("4")
+    channel.write(buffer := bytearray(b"5"))
+    buffer[0] = 0
+    assert await outcome(expired) is TimeoutError
+    assert await take(far, 2) == ["1", "2"]
+    assert await whatever_else(far) == []
+    other_end.write(Many("a", "b"))
+    assert await take(far, 2) == ["4", "5"]
+    other_end.write("d")
+    assert await asyncio.gather(first, second, fourth) == ["a", "b", "d"]
+
+
+async def test_a_barrier_goes_out_alone(system):
+    channel, _, other_end, far = await pair(system, Commands)
+    asks = [channel.ask("a"), channel.ask("!b"), channel.ask("c"), channel.ask("d", barrier=True)]
+    for line in ("a", "!b", "c", "d"):
+        assert await take(far, 1) == [line]
+        assert await whatever_else(far) == []
+        other_end.write(line.upper())
+    assert await asyncio.gather(*asks) == ["A", "!B", "C", "D"]
+
+
+async def test_the_reply_to_a_write_is_not_taken_by_an_ask(system):
+    channel, near, other_end, far = await pair(system, Commands)
+    channel.write("written")
+    asked = channel.ask("asked")
+    other_end.write(Many(*await take(far, 2)))
+    assert await asked == "asked"
+    assert await take(near, 1) == ["written"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_replies_are_matched_by_id_in_any_order(system, seed):
+    channel, near, other_end, far = await pair(system, [Lines, Json], ask_id=itemgetter("id"))
+    rng = random.Random(seed)
+    asks = {n: asyncio.ensure_future(channel.ask({"id": n})) for n in range(60)}
+    requests = await take(far, 60)
+    for n in rng.sample(range(60), 20):
+        asks.pop(n).cancel()
+    rng.shuffle(requests)
+    other_end.write(Many({"news": 1}, {"id": [1]}, *requests, {"id": 99}))
+    assert await asyncio.gather(*asks.values()) == [{"id": n} for n in asks]
+    assert await take(near, 3) == [{"news": 1}, {"id": [1]}, {"id": 99}]
+
+
+async def test_an_id_cannot_be_reused_while_its_reply_may_come(system):
+    options = {"ask_id": itemgetter("id"), "max_asks": 1}
+    channel, _, other_end, far = await pair(system, [Lines, Json], **options)
+    assert await outcome(channel.ask({"id": 1}, timeout=0.01)) is TimeoutError
+    with pytest.raises(ValueError, match="may still get its reply"):
+        channel.ask({"id": 1})
+    second = channel.ask({"id": 2})
+    other_end.write(Many(*await take(far, 2)))
+    assert await second == {"id": 2}
+    again = channel.ask({"id": 1})
+    other_end.write(await far.messages.get() | {"fresh": True})
+    assert await again == {"id": 1, "fresh": True}
+
+
+async def test_a_request_that_cannot_be_encoded_fails_alone(system):
+    channel, _, other_end, far = await pair(system, max_asks=1)
+    with pytest.raises(ValueError, match="line feed"):
+        channel.ask("a\nb")
+    first, bad, last = channel.ask("1"), channel.ask("a\nb"), channel.ask("2")
+    for _ in range(2):
+        other_end.write(await far.messages.get())
+    assert [await first, await outcome(bad), await last] == ["1", ValueError, "2"]
+
+
+@pytest.mark.parametrize("how", ["close", "abort", "peer closes", "peer ends", "bad reply"])
+async def test_closing_fails_every_pending_ask(system, how):
+    channel, _, other_end, far = await pair(system, max_asks=2)
+    asks = [channel.ask(str(n)) for n in range(4)]
+    await take(far, 2)
+    {
+        "close": channel.close,
+        "abort": channel.abort,
+        "peer closes": other_end.close,
+        "peer ends": other_end.write_eof,
+        "bad reply": lambda: other_end.write(b"\xff"),
+    }[how]()
+    assert [await outcome(ask) for ask in asks] == [ChannelClosed] * 4
+    assert await outcome(channel.ask("late")) is ChannelClosed
+
+
+async def test_a_server_may_ask_its_client(system):
+    class Doorman(ChannelsActor):
+        async def on_open(self, channel):
+            channel.write(f"hello, {await channel.ask('name?')}")
+
+        def on_message(self, channel, line):
+            return line
+
+    with peer_of(await system.listen(Doorman, "tcp://:0", codec=Lines)) as peer:
+        assert await peer.finish(b"Ada\nmore\n") == b"name?\nhello, Ada\nmore\n"
+
+
+async def test_a_barrier_is_handled_alone(system):
+    events = []
+
+    class Worker(ChannelsActor):
+        async def on_message(self, channel, line):
+            events.append(f"+{line}")
+            await asyncio.sleep(0)
+            events.append(f"-{line}")
+            return line
+
+    server = await system.listen(Worker, "tcp://:0", codec=Commands, inflight=8)
+    with peer_of(server) as peer:
+        assert await peer.finish(b"a\nb\n!c\nd\ne\n") == b"a\nb\n!c\nd\ne\n"
+    assert sorted(events[:4]) == ["+a", "+b", "-a", "-b"]
+    assert events[4:6] == ["+!c", "-!c"]
+
+
+async def test_where_every_request_needs_a_reply_none_is_an_error(system, logs):
+    class Forgetful(Watched):
+        def on_message(self, channel, line):
+            return {"a": "A", "quiet": Many()}.get(line)
+
+    watch = Watch()
+    with peer_of(await system.listen(Forgetful, "tcp://:0", watch, codec=Commands)) as peer:
+        await peer.send(b"quiet\na\nb\na\n")
+        assert await peer.read() == b"A\n"
+    assert "needs a reply" in str(await watch.closed.get())
+    assert logs.take("on_message returned None")
