@@ -1,0 +1,156 @@
+"""RESP, the protocol of Redis: the server's side."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from reactor.codecs import _resp_encoder as encoder
+from reactor.codecs import _resp_values as values
+from reactor.codecs._framer import check_limit
+from reactor.codecs._resp_client import RespClient
+from reactor.codecs._resp_inline import split_inline
+from reactor.codecs._resp_reader import RespReader
+from reactor.net import Codec, CodecError
+
+# Copies, which the compiled module reaches without a lookup.
+HELLO = values.Hello
+PUSH = values.Push
+TLS_HANDSHAKE = 22  # the first byte of a TLS connection (RFC 8446, section 5.1)
+
+
+class Resp(RespReader):
+    """RESP 2 and 3. A server gets each command as a `list[bytes]`, and replies with a value.
+
+    `int`, `bytes` and `list` become an integer, a bulk string and an array, and `Resp.NULL` is nil.
+    A connection speaks RESP 2 until a reply is `Resp.Hello(3, ...)`.
+
+    A client writes a list of `bytes`, `str`, `int` and `float`, and gets one reply for each. With
+    `attributes`, a value that came with some is a `Resp.Attributed`.
+
+    An incoming message may have `max_size` bytes and `max_elements` elements in all, a string
+    `max_bulk` bytes, and an inline command `max_inline`. Replies may nest `max_depth` deep.
+    """
+
+    # Imported, not assigned, so that type checkers accept `Resp.Error` in an annotation.
+    from reactor.codecs._resp_values import Attributed as Attributed
+    from reactor.codecs._resp_values import Error as Error
+    from reactor.codecs._resp_values import Hello as Hello
+    from reactor.codecs._resp_values import Push as Push
+    from reactor.codecs._resp_values import Simple as Simple
+    from reactor.codecs._resp_values import Verbatim as Verbatim
+
+    OK = values.OK
+    NULL = values.Null.NULL
+    NULL_ARRAY = values.Null.NULL_ARRAY
+
+    paired = True
+
+    def __init__(
+        self,
+        *,
+        max_size: int = 128 * 1024 * 1024,
+        max_bulk: int = 64 * 1024 * 1024,
+        max_elements: int = 4 * 1024 * 1024,
+        max_depth: int = 128,
+        max_inline: int = 64 * 1024,
+        attributes: bool = False,
+    ) -> None:
+        RespReader.__init__(self, max_size, max_bulk, max_elements, max_depth)
+        self._max_inline = min(check_limit("max_inline", max_inline), max_size)
+        self._attributes = attributes
+        self._resp3 = False
+        self._command: list[bytes] | None = None  # as much of it as has come
+        self._missing = 0
+        self._unanswered = 0
+
+    @property
+    def protocol(self) -> int:
+        """2 or 3: the one that the next reply is written in."""
+        return 3 if self._resp3 else 2
+
+    def for_client(self, host: str) -> Codec:
+        return RespClient(
+            self.max_size, self._max_bulk, self._max_elements, self._max_depth, self._attributes
+        )
+
+    def parse(self) -> Any:
+        data = self._data
+        size = len(self._data)
+        command = self._command
+        while command is None:  # empty commands are skipped, with no reply
+            self._start = self._position
+            if self._position == size:
+                return self._wait_for(0)
+            if data[self._position] != ord("*"):
+                words = self._read_inline()
+                if words is None:
+                    return self._need_separator(b"\n", self._max_inline + 2)
+                if words:
+                    self._unanswered += 1
+                    return words
+                continue
+            end = self._read_number("multibulk length")
+            if not end:
+                return self._wait_for(0)
+            self._position = end
+            if self._number > 0:
+                self._check_count(self._number)
+                self._missing = self._number
+                command = self._command = []
+        while self._missing:
+            if self._position == size:
+                return self._wait_for(0)
+            if data[self._position] != ord("$"):
+                raise CodecError(f"expected '$', got {chr(data[self._position])!a}")
+            end = self._read_number("bulk length")
+            if not end:
+                return self._wait_for(0)
+            word = self._read_bulk(end)
+            if word is None:
+                return self._wait_for(end + self._number + 2)
+            command.append(word)
+            self._missing -= 1
+        self._command = self._held = None
+        self._unanswered += 1
+        return command
+
+    def _read_inline(self) -> list[bytes] | None:
+        start = self._position
+        if self._data[start] == TLS_HANDSHAKE:
+            raise CodecError("this is a TLS handshake, and the port speaks plain RESP")
+        stop = start + self._max_inline + 2
+        end = self._data.find(b"\n", start, stop)
+        if end < 0 and len(self._data) < stop:
+            return None
+        line = self._data[start : stop if end < 0 else end].removesuffix(b"\r")
+        if len(line) > self._max_inline:
+            raise CodecError(f"an inline command is longer than {self._max_inline} bytes")
+        self._position = end + 1
+        words = split_inline(line)
+        self._check_count(len(words))
+        if len(line) > self._max_bulk and max(map(len, words), default=0) > self._max_bulk:
+            raise CodecError(f"a string is longer than {self._max_bulk} bytes")
+        return words
+
+    def _check_count(self, count: int) -> None:
+        if count > self._max_elements:
+            raise CodecError(f"a message has more than {self._max_elements} elements")
+
+    def encode(self, message: Any, /) -> bytes:
+        if type(message) is HELLO:
+            data = encoder.encode_reply(message.reply, message.protocol == 3, self._max_depth)
+            self._resp3 = message.protocol == 3
+        else:
+            data = encoder.encode_reply(message, self._resp3, self._max_depth)
+        if self._unanswered and type(message) is not PUSH:
+            self._unanswered -= 1
+        return data
+
+    def farewell(self, error: BaseException | None) -> bytes | None:
+        if isinstance(error, CodecError):
+            error = values.Error(f"ERR Protocol error: {error}")
+        elif error is None or not self._unanswered:
+            return None  # a pooled client would take it for the reply to its next command
+        elif not isinstance(error, values.Error):
+            error = values.Error("ERR internal error")  # the cause is for the log alone
+        return encoder.encode_reply(error, self._resp3, self._max_depth)

@@ -1,0 +1,33 @@
+cimport cython
+
+from reactor.codecs cimport _framer as framer
+from reactor.codecs cimport _resp_encoder as encoder
+from reactor.codecs._resp_replies cimport ReplyReader
+
+cdef object PUSH, SWALLOWED
+cdef frozenset WATCHED
+
+
+@cython.final
+cdef class Pending:
+    cdef readonly long long number
+    cdef object name
+    cdef list arguments, confirmations
+
+
+cdef class RespClient(ReplyReader):
+    cdef long long _sent, _answered
+    cdef object _pending
+    cdef dict _subscriptions
+    cdef bint _in_transaction, _resp3, _monitoring, _took_reply
+
+    cdef _watch(self, name, list arguments)
+    cpdef parse(self)
+    @cython.locals(command=Pending, unasked=bint, awaited=bint)
+    cdef _sort(self, value)
+    @cython.locals(named=list, confirmed=list, channels=set)
+    cdef _confirm(self, confirmation, Pending command)
+    cdef _follow(self, name, reply)
+
+
+cdef bint is_confirmation(value) except -1

@@ -1,0 +1,157 @@
+"""RESP's client side, which gives exactly one reply for each command.
+
+Redis does not: it confirms a subscription once per channel, and in RESP 2 a published message looks
+like any array. So the codec follows the connection's state, from what the server says of it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from typing import Any
+
+from reactor.codecs import _framer as framer
+from reactor.codecs import _resp_encoder as encoder
+from reactor.codecs import _resp_values as values
+from reactor.codecs._resp_replies import ReplyReader
+
+PUSH = values.Push  # a copy, which the compiled module reaches without a lookup
+SWALLOWED = object()  # a confirmation that is not its command's last
+# Each command that is confirmed under its own name, and the subscriptions that it changes.
+FAMILIES = {
+    prefix + verb: prefix for prefix in (b"", b"p", b"s") for verb in (b"subscribe", b"unsubscribe")
+}
+MESSAGES = frozenset({b"message", b"pmessage", b"smessage"})
+CHANGES_STATE = frozenset({*FAMILIES, b"hello", b"monitor", b"reset"})
+WATCHED = CHANGES_STATE | {b"multi", b"exec", b"discard", b"client"}
+MONITOR_LINE = re.compile(rb"\d+\.\d+ \[")
+
+
+class Pending:
+    """A command whose reply changes the connection's state."""
+
+    def __init__(self, number: int, name: bytes, arguments: list[bytes]) -> None:
+        self.number = number  # how many commands were sent before it
+        self.name = name
+        self.arguments = arguments
+        self.confirmations: list[Any] = []
+
+
+class RespClient(ReplyReader):
+    paired = True
+
+    def __init__(
+        self, max_size: int, max_bulk: int, max_elements: int, max_depth: int, attributes: bool
+    ) -> None:
+        ReplyReader.__init__(self, max_size, max_bulk, max_elements, max_depth, attributes)
+        self._sent = self._answered = 0
+        self._pending: deque[Pending] = deque()
+        self._in_transaction = False  # as of the last command sent
+        # As of the last reply read:
+        self._subscriptions: dict[bytes, set[bytes]] = {}  # by family; none of them is empty
+        self._resp3 = self._monitoring = False
+        self._took_reply = False
+
+    def encode(self, message: Any, /) -> bytes:
+        if not isinstance(message, (list, tuple)):
+            raise TypeError(
+                f'a command is a list, such as ["GET", "key"], not {type(message).__name__}'
+            )
+        words = [encoder.as_word(argument) for argument in message]
+        if not words:
+            raise ValueError("a command cannot be empty: it would get no reply")
+        name = words[0]
+        if len(name) > 3 and name.lower() in WATCHED:
+            self._watch(name.lower(), words[1:])
+        self._sent += 1
+        return encoder.encode_command(words)
+
+    def _watch(self, name: bytes, arguments: list[bytes]) -> None:
+        if name == b"client":
+            if [word.lower() for word in arguments] in ([b"reply", b"off"], [b"reply", b"skip"]):
+                raise ValueError("CLIENT REPLY OFF and SKIP would leave commands with no reply")
+            return
+        if name in (b"multi", b"exec", b"discard", b"reset"):
+            self._in_transaction = name == b"multi"
+        elif self._in_transaction:
+            raise ValueError(
+                f"{name.upper().decode()} cannot be sent inside MULTI: "
+                "later replies could not be matched to their commands"
+            )
+        if name in CHANGES_STATE:
+            self._pending.append(Pending(self._sent, name, arguments))
+
+    def parse(self) -> Any:
+        while True:
+            value = self._read_reply()
+            if value is framer.INCOMPLETE:
+                return value
+            if self._pending or self._subscriptions or self._monitoring:
+                value = self._sort(value)
+            if value is not SWALLOWED:
+                self._took_reply = type(value) is not PUSH and self._answered < self._sent
+                self._answered += self._took_reply
+                return value
+
+    def is_reply(self, message: Any) -> bool:
+        return self._took_reply
+
+    def _sort(self, value: Any) -> Any:
+        """A reply, a `Push` or `SWALLOWED`."""
+        command = None
+        if self._pending and self._pending[0].number == self._answered:
+            command = self._pending[0]
+        if isinstance(value, list) and value and isinstance(value[0], bytes):
+            kind = value[0]
+            # In RESP 2 a subscriber may send no command whose reply could be mistaken for these.
+            unasked = type(value) is PUSH or (bool(self._subscriptions) and not self._resp3)
+            awaited = command is not None and command.name == kind
+            if (unasked or awaited) and is_confirmation(value):
+                return self._confirm(value, command if awaited else None)
+            if unasked and kind in MESSAGES:
+                return PUSH(value)
+        if type(value) is PUSH:
+            return value
+        if self._monitoring and type(value) is values.Simple and MONITOR_LINE.match(value):
+            return PUSH([b"monitor", value])
+        if command is not None:
+            self._pending.popleft()
+            if not isinstance(value, values.Error):
+                self._follow(command.name, value)
+        return value
+
+    def _confirm(self, confirmation: list[Any], command: Pending | None) -> Any:
+        kind, channel = confirmation[0], confirmation[1]
+        family = FAMILIES[kind]
+        self._resp3 = type(confirmation) is PUSH
+        channels = self._subscriptions.setdefault(family, set())
+        if kind.endswith(b"unsubscribe"):
+            channels.discard(channel)
+        else:
+            channels.add(channel)
+        if not channels:
+            del self._subscriptions[family]
+        if command is None:
+            return PUSH(confirmation)
+        named, confirmed = command.arguments, command.confirmations
+        if kind == b"sunsubscribe" and named and channel != named[len(confirmed)]:
+            return PUSH(confirmation)  # a cluster sends this by itself when a slot moves
+        confirmed.append(list(confirmation))
+        # With no channel named there is one for each subscription, or one if there was none.
+        if len(confirmed) < len(named) if named else channels:
+            return SWALLOWED
+        self._pending.popleft()
+        return confirmed
+
+    def _follow(self, name: bytes, reply: Any) -> None:
+        if name == b"hello":
+            self._resp3 = not isinstance(reply, list)
+        elif name == b"monitor":
+            self._monitoring = True
+        elif name == b"reset":
+            self._subscriptions.clear()
+            self._resp3 = self._monitoring = False
+
+
+def is_confirmation(value: list[Any]) -> bool:
+    return len(value) == 3 and value[0] in FAMILIES and isinstance(value[1], (bytes, type(None)))
