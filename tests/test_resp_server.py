@@ -36,6 +36,17 @@ def test_any_bytes_give_the_same_result_however_they_are_split(data):
     however_split(partial(server_with, max_inline=6, max_bulk=10, max_size=20), data)
 
 
+@given(st.integers(0, 40), st.sampled_from([b"", *TOKENS]), st.integers(0, 1))
+def test_a_damaged_command_gives_the_same_result_however_it_is_split(at, token, removed):
+    data = packed(b"GET", b"", b"0123456789") + packed(b"GOT")
+    however_split(server_with, data[:at] + token + data[at + removed :])
+
+
+def test_names_that_look_alike_are_told_apart():
+    names = [b"GET", b"GOT", b"GET", b"GET\0" * 3, b"GET" + b"x" * 8, b"", b"G" * 17] * 2
+    assert server_with().feed(b"".join(map(packed, names))) == [[name] for name in names]
+
+
 @pytest.mark.parametrize(
     ("data", "commands"),
     [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from reactor.codecs import _resp_encoder as encoder
+from reactor.codecs import _resp_primitives as primitives
 from reactor.codecs import _resp_values as values
 from reactor.codecs._framer import check_limit
 from reactor.codecs._resp_client import RespClient
@@ -15,6 +16,9 @@ from reactor.net import Codec, CodecError
 # Copies, which the compiled module reaches without a lookup.
 HELLO = values.Hello
 PUSH = values.Push
+SHORT_COMMAND = 32  # words
+SHORT_NAME = 16  # bytes
+NAME_SLOTS = 8  # a power of two
 TLS_HANDSHAKE = 22  # the first byte of a TLS connection (RFC 8446, section 5.1)
 
 
@@ -61,6 +65,7 @@ class Resp(RespReader):
         self._resp3 = False
         self._command: list[bytes] | None = None  # as much of it as has come
         self._missing = 0
+        self._names = [b""] * NAME_SLOTS
         self._unanswered = 0
 
     @property
@@ -74,6 +79,56 @@ class Resp(RespReader):
         )
 
     def parse(self) -> Any:
+        """Take a short, whole and valid command in one pass. Leave all else to `_parse_any`."""
+        if self._command is not None:
+            return self._parse_any()
+        data = self._data
+        at = self._position
+        size = min(len(self._data), at + self.max_size)
+        command: list[Any] | None = None
+        count = index = 0
+        while at + 4 <= size and data[at] == (ord("$") if count else ord("*")):
+            number = data[at + 1] - ord("0")
+            if not 0 <= number <= 9:
+                break
+            at += 2
+            while ord("0") <= data[at] <= ord("9") and 0 < number < 1_000_000 and at + 2 < size:
+                number = number * 10 + data[at] - ord("0")
+                at += 1
+            if data[at] != ord("\r") or data[at + 1] != ord("\n"):
+                break
+            at += 2
+            if command is None:
+                if not 0 < number <= SHORT_COMMAND or number > self._max_elements:
+                    break
+                count = number
+                command = [None] * count
+                continue
+            end = at + number
+            if number > self._max_bulk or end + 2 > size:
+                break
+            if data[end] != ord("\r") or data[end + 1] != ord("\n"):
+                break
+            command[index] = data[at:end] if index else self._name(data, at, number)
+            at = end + 2
+            index += 1
+            if index == count:
+                self._position = at
+                self._unanswered += 1
+                return command
+        return self._parse_any()
+
+    def _name(self, data: bytes, start: int, length: int) -> bytes:
+        """A client uses few commands. To reuse their names spares an allocation and a hash."""
+        if length > SHORT_NAME:
+            return data[start : start + length]
+        slot = (data[start] + length) & (NAME_SLOTS - 1)
+        name = self._names[slot]
+        if len(name) != length or not primitives.holds(data, start, name):
+            name = self._names[slot] = data[start : start + length]
+        return name
+
+    def _parse_any(self) -> Any:
         data = self._data
         size = len(self._data)
         command = self._command
@@ -137,7 +192,9 @@ class Resp(RespReader):
             raise CodecError(f"a message has more than {self._max_elements} elements")
 
     def encode(self, message: Any, /) -> bytes:
-        if type(message) is HELLO:
+        if type(message) is bytes:
+            data = primitives.blob(ord("$"), message)
+        elif type(message) is HELLO:
             data = encoder.encode_reply(message.reply, message.protocol == 3, self._max_depth)
             self._resp3 = message.protocol == 3
         else:

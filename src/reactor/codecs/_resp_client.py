@@ -57,14 +57,14 @@ class RespClient(ReplyReader):
             raise TypeError(
                 f'a command is a list, such as ["GET", "key"], not {type(message).__name__}'
             )
-        words = [encoder.as_word(argument) for argument in message]
-        if not words:
+        if not message:
             raise ValueError("a command cannot be empty: it would get no reply")
-        name = words[0]
-        if len(name) > 3 and name.lower() in WATCHED:
-            self._watch(name.lower(), words[1:])
+        data = encoder.encode_command(message)
+        name = encoder.as_word(message[0])
+        if len(name) > 3 and name.lower() in WATCHED:  # GET and SET are spared the lookup
+            self._watch(name.lower(), [encoder.as_word(word) for word in message[1:]])
         self._sent += 1
-        return encoder.encode_command(words)
+        return data
 
     def _watch(self, name: bytes, arguments: list[bytes]) -> None:
         if name == b"client":

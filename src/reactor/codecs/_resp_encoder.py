@@ -107,10 +107,10 @@ def open_aggregate(value: Any, resp3: bool, outermost: bool, parts: list[bytes])
     raise TypeError(f"RESP has no form for {type(value).__name__}{hint}")
 
 
-def encode_command(words: list[bytes]) -> bytes:
+def encode_command(words: Sequence[Any]) -> bytes:
     parts = [primitives.number(ord("*"), len(words))]
     for word in words:
-        parts.append(primitives.blob(ord("$"), word))
+        parts.append(primitives.blob(ord("$"), as_word(word)))
     return b"".join(parts)
 
 

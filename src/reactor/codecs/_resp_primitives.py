@@ -18,5 +18,10 @@ def line(kind: int, text: bytes) -> bytes:
     return b"%c%b\r\n" % (kind, text.replace(b"\r", b" ").replace(b"\n", b" "))
 
 
+def holds(data: bytes, start: int, word: bytes) -> bool:
+    """The C form checks no bounds."""
+    return data.startswith(word, start)
+
+
 def fits_64_bits(value: int) -> bool:
     return -(2**63) <= value < 2**63

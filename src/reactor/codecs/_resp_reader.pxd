@@ -17,11 +17,15 @@ cdef class RespReader(Framer):
         negative=bint,
         magnitude=cython.ulonglong,
     )
+    cdef Py_ssize_t _read_any_number(self, str name) except -1
+    @cython.locals(data=cython.p_const_uchar, at=Py_ssize_t, number=cython.int)
     cdef Py_ssize_t _read_number(self, str name) except -1
     @cython.locals(data=cython.p_const_uchar, end=Py_ssize_t)
     cdef bytes _read_bulk(self, Py_ssize_t start)
     @cython.locals(room=Py_ssize_t)
     cdef Py_ssize_t _check_size(self, Py_ssize_t end) except -1
+    cdef _bad_bulk(self)
+    cdef _too_long(self)
     cdef _wait_for(self, Py_ssize_t end)
     cdef _hold(self)
     cpdef bytes detach(self)

@@ -25,10 +25,23 @@ class RespReader(Framer):
         self._number = 0
 
     def _read_number(self, name: str) -> int:
-        """Read the line at `_position` into `_number`. Gives its end, or 0 if it is not all here.
+        """Read the line at `_position` into `_number`. Gives its end, or 0 if it is cut short."""
+        data = self._data
+        at = self._position + 1
+        if at + 4 <= len(self._data) and ord("1") <= data[at] <= ord("9"):
+            # Nearly all have one or two digits.
+            number = data[at] - ord("0")
+            at += 1
+            if ord("0") <= data[at] <= ord("9"):
+                number = number * 10 + data[at] - ord("0")
+                at += 1
+            if data[at] == ord("\r") and data[at + 1] == ord("\n"):
+                self._number = number
+                return at + 2
+        return self._read_any_number(name)
 
-        As in redis-server there is no leading zero, so the line is short or else refused.
-        """
+    def _read_any_number(self, name: str) -> int:
+        """As in redis-server there is no leading zero, so the line is short or else refused."""
         data = self._data
         size = len(self._data)
         at = self._position + 1
@@ -63,18 +76,26 @@ class RespReader(Framer):
     def _read_bulk(self, start: int) -> bytes | None:
         """The `_number` bytes at `start`, or None if they are not all here."""
         if not 0 <= self._number <= self._max_bulk:
-            if self._number < 0:
-                raise CodecError("invalid bulk length")
-            raise CodecError(f"a string of {self._number} bytes is longer than {self._max_bulk}")
+            raise self._bad_bulk()
         end = start + self._number
         self._check_size(end + 2)
         if end + 2 > len(self._data):
             return None
         data = self._data
         if data[end] != ord("\r") or data[end + 1] != ord("\n"):
-            raise CodecError(f"no CRLF after a string of {self._number} bytes")
+            raise self._bad_bulk()
         self._position = end + 2
         return data[start:end]
+
+    def _bad_bulk(self) -> CodecError:
+        if self._number < 0:
+            return CodecError("invalid bulk length")
+        if self._number > self._max_bulk:
+            return CodecError(f"a string of {self._number} bytes is longer than {self._max_bulk}")
+        return CodecError(f"no CRLF after a string of {self._number} bytes")
+
+    def _too_long(self) -> CodecError:
+        return CodecError(f"a message is longer than {self.max_size} bytes")
 
     def _check_size(self, end: int) -> int:
         """How many more bytes the message may have after `end`."""
@@ -82,7 +103,7 @@ class RespReader(Framer):
         if self._held is not None:
             room -= len(self._held)
         if room < 0:
-            raise CodecError(f"a message is longer than {self.max_size} bytes")
+            raise self._too_long()
         return room
 
     def _wait_for(self, end: int) -> object:
