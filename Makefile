@@ -1,7 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PLUGINS = $(if $(filter Linux,$(shell uname -s)),./src/transports/epoll)
+LINUX := $(filter Linux,$(shell uname -s))
+# The name came with liburing 2.3, the oldest that will do.
+LIBURING := $(shell echo 'void *f = io_uring_submit_and_get_events;' | \
+	$(CC) $(CPPFLAGS) -D_GNU_SOURCE -include liburing.h -fsyntax-only -xc - 2>/dev/null && echo yes)
+PLUGINS = $(if $(LINUX),./src/transports/epoll $(if $(LIBURING),./src/transports/uring))
+LEFT_OUT = $(if $(LIBURING),,$(LINUX))
 HEADLINE = ask ask-chain ask-suspend tell tell-async ring spawn echo echo-1 echo-64k idle-actor idle-connection
 SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f \
 	\( -name '*.py' -o -name '*.px[di]' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
@@ -9,6 +14,7 @@ SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f
 .PHONY: run test test-compiled test-interpreted test-tooling lint bench clean
 
 run: $(VENV)/installed
+	$(if $(LEFT_OUT),@echo "The uring transport is left out: it needs liburing 2.3 or later (liburing-dev).")
 	$(BIN)/reactor transports
 	$(BIN)/reactor bench --quick $(HEADLINE)
 

@@ -17,9 +17,12 @@ from reactor.testing.conformance.support import (  # noqa: F401
     script,
     spin,
 )
+from reactor.transport import list_transports
 
 ROOT = Path(__file__).parent.parent
 TRANSPORTS = ["nio", "epoll"] if sys.platform == "linux" else ["nio"]
+# Containers refuse io_uring. That it is installed in CI is a test of its own.
+TRANSPORTS += [info.name for info in list_transports() if info.name == "uring" and not info.problem]
 
 
 class Counter(Actor):

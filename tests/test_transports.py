@@ -1,27 +1,30 @@
 """Finding and choosing transports, and what is particular to nio."""
 
 import os
-import select
-import socket
+import sys
 
 import pytest
 
+from driver import Driver, Handle
 from reactor import System, TransportError
-from reactor.transport import choose_transport
+from reactor.transport import list_transports
 from reactor_nio import NioTransport
-from support import TRANSPORTS, Echo, Watch, peer_of, python
+from support import Echo, Watch, peer_of, python, script
 
 SHOW = ["-c", "import reactor; print(reactor.System().transport)"]
-BEST = TRANSPORTS[-1]
+BEST = list_transports()[0].name
 
 
 @pytest.fixture
 def plugins(tmp_path):
-    """An environment with four more plugins, of which one works."""
+    """An environment with five more plugins, of which one works."""
     (tmp_path / "extra_plugins.py").write_text(
         "from reactor_nio import NioTransport\n"
         "class Slow(NioTransport):\n"
         "    name, rank = 'slow', -1\n"
+        "class Late(NioTransport):\n"
+        "    name, rank = 'late', -2\n"
+        "    def open_io_handler(self): raise OSError(12, 'no memory now')\n"
         "class Refused(NioTransport):\n"
         "    name, rank = 'refused', 999\n"
         "    def unavailable_reason(self): return 'the [kernel] says no'\n"
@@ -32,11 +35,12 @@ def plugins(tmp_path):
     (metadata / "entry_points.txt").write_text(
         "[reactor.transports]\n"
         "slow = extra_plugins:Slow\n"
+        "late = extra_plugins:Late\n"
         "refused = extra_plugins:Refused\n"
         "broken = no_such_module:Factory\n"
         "impostor = builtins:object\n"
     )
-    return {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
+    return {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "COLUMNS": "200"}
 
 
 def test_broken_plugins_are_reported_and_stop_no_other(plugins):
@@ -71,6 +75,21 @@ def test_the_environment_forces_one_and_the_option_beats_it(plugins, monkeypatch
     )
 
 
+def test_a_transport_that_fails_to_open_is_passed_over_unless_forced(plugins):
+    program = script("""
+        import extra_plugins, reactor
+        extra_plugins.Late.rank = 999
+        with reactor.System() as system:
+            print(system.transport)
+    """)
+    reason = "the transport 'late' is unavailable: [Errno 12] no memory now"
+    automatic = python(*program, **plugins)
+    assert automatic.stdout == f"{BEST}\n"
+    assert f"{reason}; using {BEST!r}" in automatic.stderr
+    forced = python(*program, **plugins, REACTOR_TRANSPORT="late")
+    assert f"TransportError: {reason}" in forced.stderr
+
+
 class Spurious(NioTransport):
     """Lets a test wake the handler with nothing, as a stale kernel entry would."""
 
@@ -97,27 +116,18 @@ async def test_nio_rebuilds_a_selector_that_wakes_with_nothing(loop_factory, log
 
 
 def test_a_callback_may_close_a_socket_that_is_ready_in_the_same_poll(transport):
-    handler, watched, events = choose_transport(transport).open_io_handler(), [], []
-
-    class Handle:
+    class Closer(Handle):
         def received(self, data):
-            events.append(data)
-            while registrations:
-                registrations.pop().close()
+            self.events.append(data)
+            for handle in driver.handles:
+                handle.close()
 
-        def closed(self):
-            events.append("closed")
-
-    handler.start(watched.append)
-    pairs = [socket.socketpair() for _ in range(3)]
-    registrations = [handler.register(near, Handle()) for near, _ in pairs]
-    for index, (_, far) in enumerate(pairs):
-        registrations[index].read(10)
-        os.write(far.fileno(), b"x")
-    assert select.select(watched, [], [], 5)[0] == watched
-    handler.poll()
-    assert events == [b"x", "closed", "closed", "closed"]
-    assert select.select(watched, [], [], 0)[0] == []
-    handler.close()
-    for _, far in pairs:
-        far.close()
+    with Driver(transport) as driver:
+        for _ in range(3):
+            handle, far = driver.pair(Closer)
+            handle.registration.read(10)
+            far.send(b"x")
+        driver.until(lambda: handle.events)
+        events = sorted((handle.events for handle in driver.handles), key=len)
+        assert events == [["closed"], ["closed"], [b"x", "closed"]]
+        assert driver.comes_to_rest()

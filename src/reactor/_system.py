@@ -25,7 +25,8 @@ from reactor.net import ChannelsActor, Server, _options, _server, _sockets
 from reactor.net._pages import PageStats
 from reactor.net._runtime import NetRuntime
 from reactor.tasks import Tasks
-from reactor.transport import TransportFactory, choose_transport
+from reactor.transport import TransportFactory
+from reactor.transport._discovery import TransportChoice
 
 if TYPE_CHECKING:
     from reactor._core.actor import Options
@@ -59,7 +60,7 @@ class System:
             raise ValueError(f"io_ratio must be an integer from 1 to 100, got {io_ratio!r}")
         self._io_ratio = io_ratio
         self._grace = calls.check_seconds("grace", grace)
-        self._transport = choose_transport(transport)
+        self._transport = TransportChoice(transport)
         self._runtime: NetRuntime | None = None
         self._on_crash = on_crash
         self._tasks: Tasks | None = None

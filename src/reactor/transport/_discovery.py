@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from reactor._core.log import logger
 from reactor._errors import TransportError
-from reactor.transport._spi import TransportFactory
+from reactor.transport._spi import IoHandler, TransportFactory
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -32,19 +32,48 @@ def list_transports() -> tuple[TransportInfo, ...]:
 
 def choose_transport(wanted: str | TransportFactory | None = None) -> TransportFactory:
     """The one that is named here or in `REACTOR_TRANSPORT`, or else the best that works."""
+    return _usable(wanted)[0]
+
+
+class TransportChoice(TransportFactory):
+    """What `choose_transport` gives, but if an automatic choice fails to open, the next best."""
+
+    def __init__(self, wanted: str | TransportFactory | None) -> None:
+        self._factories = _usable(wanted)
+        self.name, self.rank = self._factories[0].name, self._factories[0].rank
+
+    def open_io_handler(self) -> IoHandler:
+        problems: list[str] = []
+        cause = None
+        for factory in self._factories:
+            try:
+                handler = factory.open_io_handler()
+            except Exception as error:
+                problems.append(f"the transport {factory.name!r} is unavailable: {error}")
+                cause = error
+                continue
+            if problems:
+                logger.warning("%s; using %r", "; ".join(problems), factory.name)
+            self.name, self.rank = factory.name, factory.rank
+            return handler
+        raise TransportError("; ".join(problems)) from cause
+
+
+def _usable(wanted: str | TransportFactory | None) -> list[TransportFactory]:
+    """Best first, and never none."""
     if isinstance(wanted, TransportFactory):
         problem = wanted.unavailable_reason()
         if problem is not None:
             raise TransportError(f"the transport {wanted.name!r} is unavailable: {problem}")
-        return wanted
+        return [wanted]
     if not isinstance(wanted, str | None):
         raise TypeError(f"transport must be a name or a TransportFactory, got {wanted!r}")
     name = (wanted or os.environ.get("REACTOR_TRANSPORT", "")).strip().lower()
     installed = list_transports()
     candidates = [info for info in installed if name in ("", "auto", info.name)]
-    for info in candidates:
-        if info.factory is not None and info.problem is None:
-            return info.factory
+    usable = [info.factory for info in candidates if info.factory and info.problem is None]
+    if usable:
+        return usable
     if candidates:
         problems = (
             f"the transport {info.name!r} is unavailable: {info.problem}" for info in candidates

@@ -41,6 +41,7 @@ cdef enum:
     MAX_BUFFERS = 64
     MAX_READ = 256 * 1024
     LARGE_COPY = 32 * 1024
+    NOTHING_YET = -2
 
 
 cdef os_error(int code):
@@ -65,6 +66,21 @@ cdef int raise_pending_error(sock) except -1:
 cdef inline ssize_t read_into(int descriptor, char *buffer, size_t size) noexcept nogil:
     cdef ssize_t count = recv(descriptor, buffer, size, MSG_DONTWAIT)
     return count if count >= 0 else -errno
+
+
+cdef ssize_t read_stream(int descriptor, char *buffer, size_t size) except -1:
+    """How many bytes came, 0 at the end of the stream, or NOTHING_YET."""
+    cdef ssize_t count
+    if size >= LARGE_COPY:
+        with nogil:
+            count = read_into(descriptor, buffer, size)
+    else:
+        count = read_into(descriptor, buffer, size)
+    if count == -EAGAIN or count == -EINTR:
+        return NOTHING_YET
+    if count < 0:
+        raise os_error(-count)
+    return count
 
 
 cdef inline ssize_t write_from(int descriptor, iovec *parts, size_t count) noexcept nogil:

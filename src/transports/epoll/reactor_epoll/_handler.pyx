@@ -234,16 +234,9 @@ cdef class EpollStream(EpollRegistration):
 
     cdef int receive(self) except -1:
         cdef char *scratch = self.handler.scratch
-        cdef ssize_t count
-        if self.read_size >= LARGE_COPY:
-            with nogil:
-                count = read_into(self.descriptor, scratch, self.read_size)
-        else:
-            count = read_into(self.descriptor, scratch, self.read_size)
-        if count == -EAGAIN or count == -EINTR:
+        cdef ssize_t count = read_stream(self.descriptor, scratch, self.read_size)
+        if count == NOTHING_YET:
             return 0
-        if count < 0:
-            raise os_error(-count)
         if count == 0:
             self.read_size = 0
             self.update_interest()

@@ -1,0 +1,1 @@
+../../linux/datagrams.pxi

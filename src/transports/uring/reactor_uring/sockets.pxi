@@ -1,0 +1,1 @@
+../../linux/sockets.pxi
