@@ -75,8 +75,8 @@ class Program:
         raise self.failure("failed")
 
     def cpu_seconds(self):
-        times = [member.cpu_times() for member in self.family]
-        return sum(each.user + each.system for each in times)
+        # The id that Linux's clock_getcpuclockid gives. /proc counts only hundredths of a second.
+        return sum(time.clock_gettime(~member.pid << 3 | 2) for member in self.family)
 
     def failure(self, what):
         return BenchError(f"{' '.join(self.command)} {what}")
@@ -105,7 +105,6 @@ def follow(client, server):
 
 
 def per_cpu_second(sample, share):
-    """The kernel counts in hundredths of a second, so a very short sample may show no share."""
     return replace(sample, per_cpu_second=sample.value / share if share else None)
 
 
