@@ -33,6 +33,7 @@ class Program:
                 self.command, cwd=HERE, env=environment, stdin=subprocess.PIPE, stdout=output
             )
         self.family = [self.process]
+        self.cpu_used = {}
 
     def __enter__(self):
         return self
@@ -75,8 +76,11 @@ class Program:
         raise self.failure("failed")
 
     def cpu_seconds(self):
-        # The id that Linux's clock_getcpuclockid gives. /proc counts only hundredths of a second.
-        return sum(time.clock_gettime(~member.pid << 3 | 2) for member in self.family)
+        for member in self.family:
+            with contextlib.suppress(OSError):  # it has ended, and its last reading stands
+                # The id that Linux's clock_getcpuclockid gives; /proc counts only hundredths.
+                self.cpu_used[member.pid] = time.clock_gettime(~member.pid << 3 | 2)
+        return sum(self.cpu_used.values())
 
     def failure(self, what):
         return BenchError(f"{' '.join(self.command)} {what}")

@@ -1,6 +1,6 @@
 """One sample of one contender in a socket workload of compare.py, for a profiler to watch.
 
-python bench/single.py http --under "perf record -g -o /var/tmp/perf.data"
+python bench/single.py http --under "perf record -g -D 1000 -o /var/tmp/perf.data"
 """
 
 import argparse
