@@ -87,14 +87,15 @@ class WebSocket:
     @staticmethod
     def subprotocol(channel: Channel) -> str | None:
         """The one that the handshake agreed on, if any."""
-        return _frames_of(channel).subprotocol
+        return _frames_among(channel.codecs, channel).subprotocol
 
     @staticmethod
     def close(channel: Channel, code: int = closing.NORMAL, reason: str = "") -> None:
         """As `channel.close()`, with this code and reason for the peer."""
         payload = closing.close_payload(code, reason)
+        codecs = channel.codecs  # first, since another thread may close it and take them away
         if not channel.closed:
-            _frames_of(channel).close_with(payload)
+            _frames_among(codecs, channel).close_with(payload)
             channel.close()
 
     def for_client(self, host: str) -> WebSocketClient:
@@ -170,8 +171,8 @@ def _is_refusal(response: Response) -> bool:
     return response.status != 101
 
 
-def _frames_of(channel: Channel) -> WebSocketFrames:
-    for codec in channel.codecs:
+def _frames_among(codecs: Iterable[Any], channel: Channel) -> WebSocketFrames:
+    for codec in codecs:
         if isinstance(codec, WebSocketFrames):
             return codec
     raise ValueError(f"{channel!r} is not an open WebSocket")

@@ -28,7 +28,6 @@ class WebSocketFrames(Framer):
     """Messages as `str` or `bytes`. It answers pings and close frames itself."""
 
     handshakes = True
-    idle_timeout = None  # pings find a dead peer, and a live one may be quiet for days
 
     def __init__(
         self,
@@ -266,7 +265,7 @@ class WebSocketFrames(Framer):
     def finish(self) -> Iterable[Any]:
         error = closing.WebSocketClosed(closing.NO_CLOSE_FRAME)
         self._farewells.append((error, None))
-        raise error
+        return [Close(error)]  # not raised: peers vanish all day, and that is not worth a log line
 
     def _broken(self, cause: str) -> CodecError:
         return self._fail(closing.PROTOCOL_ERROR, cause)
