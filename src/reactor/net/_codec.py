@@ -25,6 +25,9 @@ class Codec(Protocol):
         or on a client sent, until it has its own.
     `is_reply(message) -> bool`
         False for what the peer sends unasked, which no `ask` may take.
+    `has_signal() -> bool`
+        Asked of the top codec after each message. True if its next item is a signal, such as
+        `Switch`, that must take effect before anyone sees the message.
     `expired() -> Iterable[Signal]`
         Its `Deadline` has passed. Raising closes the channel.
     `farewell(error) -> data or None`

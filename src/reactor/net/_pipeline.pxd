@@ -11,7 +11,7 @@ cdef class Stage:
     cdef readonly object codec
     cdef public object timer
     cdef object decode, encode, items
-    cdef bint has_barriers, has_pushes, handshaking, begun, finished
+    cdef bint has_barriers, has_pushes, has_sequels, handshaking, begun, finished
 
     cdef hold(self, codec)
     cdef bytes detach(self)
@@ -61,6 +61,8 @@ cdef class Pipeline:
     cpdef feed(self, data)
     @cython.locals(stage=Stage)
     cpdef next(self)
+    @cython.locals(top=Stage)
+    cdef bint has_signal(self) except -1
     @cython.locals(stage=Stage)
     cdef Stage finish_one(self)
     @cython.locals(stage=Stage, origin=Stage)

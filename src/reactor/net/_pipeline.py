@@ -31,6 +31,7 @@ class Stage:
         self.items: Iterator[Any] | None = None  # what `decode` has yet to give
         self.has_barriers = hasattr(codec, "is_barrier")
         self.has_pushes = hasattr(codec, "is_reply")
+        self.has_sequels = hasattr(codec, "has_signal")
         self.handshaking = getattr(codec, "handshakes", False)
         self.begun = self.finished = False
 
@@ -210,6 +211,10 @@ class Pipeline:
                 stage = stage.upper
                 stage.items = iter(stage.decode(item))
         return NOTHING
+
+    def has_signal(self) -> bool:
+        top = self.top
+        return top is not None and top.has_sequels and bool(top.codec.has_signal())
 
     def finish_one(self) -> Stage | None:
         for stage in self.stages():

@@ -77,6 +77,8 @@ class Reader(Writer):
                 self.follow(item)
             elif item is not NOTHING:
                 self.arrived(item, item)
+                if self.pipeline.has_signal():
+                    self.follow(self.pipeline.next())
         except Exception as error:
             self.codec_failed(error)
         return True
