@@ -376,8 +376,9 @@ def test_each_head_has_its_own_deadline_and_an_idle_connection_none():
     assert len(list(Http().decode(GET))) == 1  # a whole head sets no timer
 
 
-def test_a_body_must_keep_coming():
-    channel = server()
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_body_must_keep_coming(stream):
+    channel = server(stream=stream)
     for last in b"x" * 16384, b"x":
         channel.feed(post("Content-Length: 65536"))
         for _ in range(3):

@@ -106,11 +106,11 @@ class HttpClient(Reader):
                 raise self._error(502, f"the 1xx responses are longer than {self._max_head} bytes")
             return None
         self._waiting.popleft()
-        if code == 101 or (code < 300 and request._method == "CONNECT"):
+        if code == 101 or (code < 300 and request._is_connect):
             return self._switch(request, response)
         headers = response._headers
         length = headers._length
-        if request._method == "HEAD" or response._is_bodiless():  # RFC 9112 §6.3
+        if request._is_head or response._is_bodiless():  # RFC 9112 §6.3
             self._feed = None
             length = 0
         elif headers._codings:
@@ -142,6 +142,10 @@ class HttpClient(Reader):
         if request._upgrade is not None:  # called now, so that its error reaches the asker
             self._due.append(Switch(request._upgrade(response)))
         return response
+
+    def has_signal(self) -> bool:
+        """Whoever gets the response must find the channel already switched, or closed."""
+        return len(self._due) == 1 and self._message is None
 
     def _on_end(self) -> None:
         if self._last:

@@ -3,6 +3,7 @@ cimport cython
 from reactor.codecs._http cimport scan
 
 cdef bytes TOKEN_BYTES, VALUE_BYTES, HOST_BYTES
+cdef Py_ssize_t COUNTLESS
 
 
 @cython.final

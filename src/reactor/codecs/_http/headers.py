@@ -10,6 +10,7 @@ from reactor.codecs._http import grammar, scan
 TOKEN_BYTES = grammar.TOKEN_BYTES
 VALUE_BYTES = grammar.VALUE_BYTES
 HOST_BYTES = grammar.HOST_BYTES
+COUNTLESS = 1 << 59  # ten times this is above every limit, and fits 64 bits
 
 
 class Headers:
@@ -213,7 +214,6 @@ def _before_blanks(data: bytes, start: int, stop: int) -> int:
 
 
 def _length_in(data: bytes, start: int, stop: int) -> int:
-    """One that is too great to count stays above every limit."""
     if start == stop:
         raise ValueError("Content-Length is empty")
     length = 0
@@ -221,5 +221,5 @@ def _length_in(data: bytes, start: int, stop: int) -> int:
         digit = scan.at(data, index) - 48
         if not 0 <= digit <= 9:
             raise ValueError("Content-Length is not a whole number")
-        length = length * 10 + digit if length < 1 << 59 else 1 << 62
+        length = min(length, COUNTLESS) * 10 + digit
     return length

@@ -28,8 +28,9 @@ cdef class Request(Message):
     cdef str _method
     cdef Py_ssize_t _target_start, _target_stop
     cdef object _query
+    cdef bint _is_get, _is_head, _is_connect
 
-    cdef _aim(self, str method, Py_ssize_t start, Py_ssize_t stop)
+    cdef _aim(self, Py_ssize_t method_size, Py_ssize_t start, Py_ssize_t stop)
     cdef bytes _target(self)
     cdef bint _is_safe(self) except -1
     @cython.locals(head=bytes, start=Py_ssize_t, end=Py_ssize_t)

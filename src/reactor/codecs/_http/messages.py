@@ -156,12 +156,16 @@ class Request(Message):
         if not fits_method(name, target):
             raise ValueError(f"{path!r} is no target for {method}: a path starts with a slash")
         self._start(scan.join(name, b" ", target, b"", b""), NO_HEADERS, False)
-        self._aim(name.decode("ascii"), len(name) + 1, len(self._head))
+        self._aim(len(name), len(name) + 1, len(self._head))
         self._fill(body, headers)
         self._upgrade = upgrade
 
-    def _aim(self, method: str, start: int, stop: int) -> None:
-        self._method = method
+    def _aim(self, method_size: int, start: int, stop: int) -> None:
+        """Say where the method and the target are in the head."""
+        self._is_get = scan.equals(self._head, 0, method_size, b"GET")
+        self._method = "GET" if self._is_get else scan.text(self._head, 0, method_size)
+        self._is_head = not self._is_get and self._method == "HEAD"
+        self._is_connect = not self._is_get and self._method == "CONNECT"
         self._target_start = start
         self._target_stop = stop
         self._query: Query | None = None
@@ -170,7 +174,8 @@ class Request(Message):
         return scan.cut(self._head, self._target_start, self._target_stop)
 
     def _is_safe(self) -> bool:
-        return self._method in ("GET", "HEAD", "OPTIONS", "TRACE")  # RFC 9110 §9.2.1
+        """RFC 9110 §9.2.1."""
+        return self._is_get or self._is_head or self._method in ("OPTIONS", "TRACE")
 
     def _path(self) -> str:
         head = self._head
@@ -207,7 +212,7 @@ class Request(Message):
     @property
     def host(self) -> str | None:
         """The authority in the target if there is one (RFC 9112 §3.2.2), and else `Host`."""
-        if self._method == "CONNECT":
+        if self._is_connect:
             return self.target
         absolute = grammar.ABSOLUTE_TARGET.match(self._target())
         return absolute[1].decode("ascii") if absolute else self._headers.get("host")
@@ -233,7 +238,7 @@ class Response(Message):
         *,
         upgrade: Any = None,
     ) -> None:
-        if not isinstance(status, int) or not 100 <= status <= 599:
+        if not isinstance(status, int) or status < 100 or status > 599:
             raise ValueError(f"a status is a number from 100 to 599, got {status!r}")
         self._status = status
         self._start(b"", NO_HEADERS, False)

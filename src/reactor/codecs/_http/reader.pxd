@@ -16,6 +16,7 @@ cdef class Reader:
     cdef list _due
     cdef Message _message
     cdef Py_ssize_t _position, _line_count, _bare_count, _line_size, _remaining, _room
+    cdef Py_ssize_t _body_count
     cdef int _state
     cdef bint _last
 

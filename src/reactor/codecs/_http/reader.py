@@ -64,6 +64,7 @@ class Reader:
         self._message: Message | None = None  # the one whose body is being read
         self._body: BytesIO | None = None  # None if that is streamed
         self._remaining = 0  # of a counted body or a chunk
+        self._body_count = 0  # bytes of all bodies so far
         self._room = 0  # how much more body is allowed
         self._last = False  # no message may follow this one
 
@@ -76,7 +77,7 @@ class Reader:
         raise NotImplementedError
 
     def _on_partial_body(self) -> Any:
-        """The input has run out inside a body that is being gathered."""
+        """The input has run out inside a body."""
 
     def _on_end(self) -> None:
         """The last item of a message is about to be given."""
@@ -112,7 +113,7 @@ class Reader:
             if self._position == len(self._data) or self._state == NOTHING:
                 self._data = b""  # an idle connection holds no input
                 self._position = 0
-                return None if self._body is None else self._on_partial_body()
+                return None if self._message is None else self._on_partial_body()
             item = self._read_head() if self._state == HEAD else self._read_body()
             if item is not None:
                 return item
@@ -288,10 +289,11 @@ class Reader:
         message._body = stream
         message._size = -1
         self._taken = None
-        if not self._remaining:
+        if self._remaining:
+            self._due.append(message)
+        else:  # it ends before it is seen, so that an upgrade leaves no stream open
             last = self._end_body()
-            self._due.append(last)
-        self._due.append(message)
+            self._due += message, last
         return Open(stream)
 
     def _too_large(self, streamed: bool) -> HttpError:
@@ -301,6 +303,7 @@ class Reader:
     def _take_counted(self, count: int) -> bytes:
         piece = scan.cut(self._data, self._position, self._position + count)
         self._position += count
+        self._body_count += count
         if self._feed is not None:
             self._feed(piece)  # only to keep it in step
         return piece

@@ -21,13 +21,12 @@ cdef class Http(Reader):
     @cython.locals(partial=bytearray)
     cdef _on_partial_head(self)
     cdef _on_partial_body(self)
-    cdef _gathered(self)
     cdef _on_end(self)
     @cython.locals(request=Request, headers=Headers, terms=int, timed=bint)
     cdef _on_head(self, bytes head)
     @cython.locals(
         request=Request, end=Py_ssize_t, space=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t,
-        old=bint, is_get=bint,
+        old=bint,
     )
     cdef Request _request_in(self, bytes head)
     cdef _refusal(self, bytes head, error)

@@ -15,7 +15,7 @@ from reactor.codecs._http.client import HttpClient
 from reactor.codecs._http.messages import Request, Response, fits_method
 from reactor.codecs._http.reader import Reader
 from reactor.codecs._http.status import HttpError, date_field
-from reactor.net import Close, Deadline, Many, Send, Switch
+from reactor.net import Close, Deadline, Many, Piece, Send, Switch
 
 # The terms of a request: what its response must know of it.
 IS_HEAD = 1
@@ -67,7 +67,7 @@ class Http(Reader):
         self._head_timeout = _check_timeout("head_timeout", head_timeout)
         self._body_timeout = _check_timeout("body_timeout", body_timeout)
         self._timing = False  # a `Deadline` is set
-        self._body_mark = 0  # how much of the body there was then
+        self._body_mark = 0  # `_body_count` at that time
         self._owed = 0  # requests whose head has been read and that have no final response
         self._terms = 0  # of the oldest of them
         self._later_terms: deque[int] | None = None
@@ -98,11 +98,8 @@ class Http(Reader):
         if self._timing or self._body_timeout is None:
             return None
         self._timing = True
-        self._body_mark = self._gathered()
+        self._body_mark = self._body_count
         return Deadline(self._body_timeout)
-
-    def _gathered(self) -> int:
-        return 0 if self._body is None else self._body.tell()
 
     def _on_end(self) -> None:
         if self._timing:
@@ -112,9 +109,9 @@ class Http(Reader):
     def expired(self) -> Iterable[Any]:
         if not self._timing:
             return ()
-        if self._body is None:
+        if self._message is None:
             raise HttpError(408, f"the head did not arrive within {self._head_timeout} s")
-        if self._gathered() - self._body_mark < BODY_STEP:
+        if self._body_count - self._body_mark < BODY_STEP:
             raise HttpError(
                 408, f"under {BODY_STEP} bytes of the body arrived in {self._body_timeout} s"
             )
@@ -131,9 +128,9 @@ class Http(Reader):
             terms = MAY_UPGRADE
         if headers._closes:
             terms |= IS_LAST
-        if request._method == "HEAD":
+        if request._is_head:
             terms |= IS_HEAD
-        elif request._method == "CONNECT":
+        elif request._is_connect:
             terms |= IS_CONNECT | IS_LAST  # what follows is meant for the tunnel, even if refused
         self._owe(terms)
         self._last = terms & IS_LAST != 0
@@ -167,9 +164,8 @@ class Http(Reader):
         stop = scan.find(head, 32, start, end)
         if stop < 0:
             raise HttpError(400, "the request line has no target")
-        is_get = scan.equals(head, 0, space, b"GET")
-        request._aim("GET" if is_get else scan.text(head, 0, space), start, stop)
-        if (scan.at(head, start) != 47 or request._method == "CONNECT") and not fits_method(
+        request._aim(space, start, stop)
+        if (scan.at(head, start) != 47 or request._is_connect) and not fits_method(
             head[:space], request._target()
         ):
             raise HttpError(400, "the target is not of a form that the method allows")
@@ -191,7 +187,7 @@ class Http(Reader):
             raise HttpError(417, "the only expectation that can be met is 100-continue")
         if not headers._codings and headers._length <= 0:
             return 0
-        if request._method == "CONNECT":  # RFC 9110 §9.3.6
+        if request._is_connect:  # RFC 9110 §9.3.6
             raise HttpError(400, "a CONNECT request cannot have a body")
         if headers._codings:
             self._check_coding(request)
@@ -323,7 +319,7 @@ class Http(Reader):
                 raise ValueError("status 101 needs an Upgrade header that names the protocol")
             if not headers._upgrades:
                 fields += b"Connection: Upgrade\r\n"
-        if self._owed > 1 or self._message is not None:
+        if self._owed > 1 or self._message is not None or Piece in map(type, self._due):
             raise ValueError("protocols cannot be switched before the request's body is read")
         head = scan.join(STATUS_LINES[response._status], fields, b"\r\n", b"", b"")
         self._settle()
