@@ -132,7 +132,7 @@ class Session(Reader):
         self.said_farewell = False
         self.replied = False  # since the write buffer was last empty
         pipeline.finds_barriers = self.window > 1
-        link.consumer = self
+        self.link.consumer = self
 
     def notify(self) -> None:
         if self.channel is None:
