@@ -6,6 +6,7 @@ This module stays interpreted, as the outermost coroutine of a Task must be.
 from __future__ import annotations
 
 import os
+from asyncio import CancelledError
 from collections.abc import AsyncIterable
 from typing import Any
 
@@ -29,10 +30,18 @@ async def pour(writer: Any, source: File | AsyncIterable[Any]) -> None:
     pieces = aiter(source)
     try:
         async for piece in pieces:
-            await writer.pass_on(as_bytes(piece))
+            await _wait(writer.pass_on(as_bytes(piece)))
     finally:
         if hasattr(pieces, "aclose"):
             await pieces.aclose()
+
+
+async def _wait(reply: ReplyCore) -> None:
+    try:
+        await reply
+    except CancelledError:
+        reply.outcome()  # if the link has failed too, that counts as seen
+        raise
 
 
 async def _pour_file(writer: Any, file: File, descriptor: int) -> None:
@@ -43,14 +52,14 @@ async def _pour_file(writer: Any, file: File, descriptor: int) -> None:
         if connection.tls is None:
             emptied = ReplyCore(connection.thread)
             connection.await_empty(emptied)
-            await emptied
+            await _wait(emptied)
             count = connection.send_from(descriptor, offset, min(end - offset, KERNEL_STEP))
         if count is None:
             # With no room in the socket, an ordinary write is what makes a transport wait for some.
             step = NUDGE if connection.tls is None else ENCRYPTED_STEP
             data = os.pread(descriptor, min(end - offset, step), offset)
             count = len(data)
-            await writer.pass_on(data)
+            await _wait(writer.pass_on(data))
         if not count:
             raise OSError(f"{file.path} was cut short while it was being sent")
         offset += count

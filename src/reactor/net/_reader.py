@@ -1,4 +1,4 @@
-"""The incoming third of a session: input is decoded one item at a time, and only on demand.
+"""The incoming layer of a session: input is decoded one item at a time, and only on demand.
 
 The actor's demand is a free place in its window. A handshake, an ask and the reader of a `Stream`
 cannot wait for that, as it may be the actor that waits for them. For those the session reads

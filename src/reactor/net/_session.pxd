@@ -1,17 +1,12 @@
 cimport cython
 
 from reactor._core cimport primitives
-from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport Handler
 from reactor._core.message cimport Message, ReplyCore
-from reactor._core.scheduler cimport Runnable, RunQueue
 from reactor.net._asks cimport Asks
-from reactor.net._link cimport Link
-from reactor.net._pipeline cimport Pipeline
-from reactor.net._reader cimport Reader
-from reactor.net._signals cimport Many
+from reactor.net._lifespan cimport Lifespan
 
-cdef int NEW, OPEN, HALF_OPEN, OVER
+cdef int NEW, OPEN, HALF_OPEN
 cdef object NOTHING
 
 cdef class Call
@@ -39,36 +34,15 @@ cdef class Call(Message):
     cdef clear(self)
 
 
-@cython.final
-cdef class Tender(Runnable):
-    cdef Session session
-
-
-cdef class Session(Reader):
-    cdef Cell cell
-    cdef RunQueue ready
+cdef class Session(Lifespan):
     cdef Hooks hooks
-    cdef Tender tender
     cdef Call first, last
-    cdef ReplyCore handshake
-    cdef readonly object channel
     cdef Py_ssize_t window
     cdef int stage
-    cdef readonly bint accepted
-    cdef bint securing, running, barred, draining, said_farewell, replied
+    cdef bint barred, replied
 
-    @cython.final
-    cdef wake_actor(self)
-    @cython.final
-    cdef bint needs_tending(self) except -1
-    @cython.locals(link=Link)
-    cdef tend(self)
-    @cython.locals(link=Link)
-    cdef tend_held(self)
     @cython.locals(waiter=Message, awaited=ReplyCore)
     cdef break_deadlock(self)
-    @cython.locals(waiter=ReplyCore)
-    cdef end_handshake(self)
     @cython.final
     @cython.locals(event=Event)
     cdef bint step(self) except -1
@@ -88,9 +62,5 @@ cdef class Session(Reader):
     @cython.locals(asks=Asks)
     cdef ask(self, request, ReplyCore reply, bint barrier)
     cdef Asks requests(self)
-    @cython.final
-    cdef bint owes_output(self) except -1
-    @cython.locals(link=Link, words=Many)
-    cdef close_link(self)
     @cython.locals(call=Call)
     cpdef interrupt_calls(self)

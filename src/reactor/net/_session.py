@@ -1,13 +1,13 @@
 """One connection as its actor sees it: hooks in order, the inflight window, replies in order.
 
-`run` is called by the actor's cell, when the actor is free. `tend` is called by the scheduler, for
-all that must go on while it is not.
+A session is one object in four layers: `Writer`, `Reader`, `Lifespan` and this, whose `run` the
+actor's cell calls when the actor is free.
 """
 
 from __future__ import annotations
 
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reactor._core import primitives
 from reactor._core.cell import Cell
@@ -15,21 +15,19 @@ from reactor._core.handlers import ABSENT, Handler
 from reactor._core.life import OVERTIME
 from reactor._core.log import logger
 from reactor._core.message import Message, ReplyCore
-from reactor._core.scheduler import Runnable, RunQueue
-from reactor._errors import ActorStopped, ChannelClosed, CodecError, Deadlock, WriteLimitExceeded
+from reactor._core.scheduler import RunQueue
+from reactor._errors import Deadlock, WriteLimitExceeded
 from reactor.net import _pipeline
 from reactor.net._asks import Asks
+from reactor.net._lifespan import Lifespan
 from reactor.net._link import Link
 from reactor.net._pipeline import Pipeline
-from reactor.net._reader import Reader
-from reactor.net._signals import Many
 from reactor.net._snapshot import snapshot
-from reactor.net._watchdog import Watchdog
 
 if TYPE_CHECKING:
     from reactor._core.handlers import ActorType
 
-NEW, OPEN, HALF_OPEN, OVER = 0, 1, 2, 3
+NEW, OPEN, HALF_OPEN = 0, 1, 2
 NOTHING = _pipeline.nothing()
 
 
@@ -91,18 +89,7 @@ class Call(Message):
 primitives.start_blank(Call)
 
 
-class Tender(Runnable):
-    """A session's place in the scheduler's queue. Its own is in its cell's."""
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.queued = False
-
-    def run(self) -> None:
-        self.session.tend()
-
-
-class Session(Reader):
+class Session(Lifespan):
     def __init__(
         self,
         cell: Cell,
@@ -113,85 +100,17 @@ class Session(Reader):
         context: Context,
         accepted: bool,
     ) -> None:
-        Reader.__init__(self, link, pipeline, context)
-        self.cell = cell
-        self.ready = ready
+        Lifespan.__init__(self, cell, ready, link, pipeline, context, accepted)
         self.hooks = hooks
-        self.accepted = accepted
-        self.channel: Any = None
-        self.tender: Tender | None = None
         self.stage = NEW
         self.window = link.options.inflight
         self.first: Call | None = None
         self.last: Call | None = None
-        self.securing = False  # output is held for the TLS handshake
-        self.handshake: ReplyCore | None = None  # of whoever waits for that, or for the opening
-        self.queued = self.running = False
         self.barred = False  # the last call is a barrier
-        self.draining = False  # handle what has been read, then close
-        self.said_farewell = False
         self.replied = False  # since the write buffer was last empty
         pipeline.finds_barriers = self.window > 1
-        self.link.consumer = self
-
-    def notify(self) -> None:
-        if self.channel is None:
-            return
-        if self.needs_tending():
-            if self.tender is None:
-                self.tender = Tender(self)
-            self.link.thread.schedule(self.link.thread.channel_actors, self.tender)
-        elif not self.running:
-            self.wake_actor()
-
-    def wake_actor(self) -> None:
-        self.ready.push(self)
-        self.cell.wake_for_message()
-
-    # Without the actor
-
-    def needs_tending(self) -> bool:
-        if self.opening or self.held is not None or self.has_demand():
-            return True
-        return self.closing and not self.running
-
-    def tend(self) -> None:
-        if self.channel is None:
-            return
-        link = self.link
-        if self.securing and not link.is_securing():
-            self.securing = False
-            self.release_held()
-        if self.held is not None:
-            self.tend_held()
-        self.read_ahead()
-        if self.is_overrun():
-            self.break_deadlock()
-        if not (self.closing or self.securing or self.pipeline.is_handshaking()):
-            self.opening = False
-            self.end_handshake()
-        if self.closing and not self.owes_output():
-            self.close_link()
-        link.thread.read_time()
-        if not self.has_demand() or self.upcoming is not NOTHING or self.stage == NEW:
-            self.wake_actor()
-
-    def tend_held(self) -> None:
-        link = self.link
-        if self.pouring is None:
-            if link.released or (self.opening and self.closing):
-                self.close(link.error)
-                link.abort(self.error)
-                self.securing = False
-                self.release_held()
-        elif link.released:
-            if not self.pouring.cancelling():
-                self.pouring.cancel()
-        elif (self.closing or self.draining or link.peer_ended) and not self.has_timer("pour"):
-            self.watch_pour(-1)
 
     def break_deadlock(self) -> None:
-        """The backlog is full. If the actor is itself waiting for a reply behind it, it fails."""
         waiter: Message | None = self.cell.current if self.cell.busy else None
         if waiter is None and self.inflight >= self.window:
             waiter = self.first
@@ -200,72 +119,10 @@ class Session(Reader):
             cause = f"{self.cell} waits for a reply behind more messages than {self.asks} keeps"
             awaited.give_up(Deadlock(cause))
 
-    # Handshakes
-
-    def start(self, tls: Any) -> None:
-        self.opening = tls is not None or self.pipeline.is_handshaking()
-        if tls is not None:
-            self.secure(tls)
-        elif self.opening:
-            self.limit_handshake()
-        if self.pipeline.bottom is not None or self.link.options.has_timeouts:
-            self.begin_codecs()
-        if not self.opening:
-            self.end_handshake()
-        self.notify()
-
-    def begin_codecs(self) -> None:
-        self.codecs_changed()
-        try:
-            self.follow(self.pipeline.begin())
-        except Exception as error:
-            self.codec_failed(error)
-
-    def secure(self, tls: Any) -> None:
-        self.securing = True
-        self.start_holding()
-        self.limit_handshake()
-        connection: Any = self.link
-        connection.secure(tls)
-
-    def limit_handshake(self) -> None:
-        seconds = self.link.options.handshake_timeout
-        self.set_timer("handshake", seconds, self.handshake_expired, seconds)
-
-    def handshake_expired(self, seconds: float) -> None:
-        error = TimeoutError(f"the handshake took more than {seconds:g} s")
-        if self.securing:
-            self.link.abort(error)
-        else:
-            self.close(error)
-
-    def end_handshake(self) -> None:
-        self.cancel_timer("handshake")
-        waiter, self.handshake = self.handshake, None
-        if waiter is not None and self.closing:
-            waiter.refused(self.error or self.link.error or self.closed_error())
-        elif waiter is not None:
-            waiter.succeed(None)
-
     def handshake_ended(self) -> None:
         if not self.opening:
             self.offer(Event(self.hooks.on_upgrade, ABSENT), True)
         self.notify()
-
-    def codecs_changed(self) -> None:
-        self.cancel_timer("watchdog")
-        options = self.link.options
-        idle = options.idle_timeout
-        if idle is None:
-            idle = min(filter(None, self.pipeline.settings("idle_timeout")), default=None)
-        if idle is not None or options.has_timeouts:
-            Watchdog(self, idle, options.read_timeout, options.write_timeout)
-
-    def is_working(self) -> bool:
-        """For the watchdog: the next move is ours, not the peer's."""
-        if self.has_demand():
-            return False
-        return self.inflight > 0 or self.held is not None or self.has_input()
 
     # Calling the actor
 
@@ -350,10 +207,10 @@ class Session(Reader):
             self.close_link()
             self.cell.thread.read_time()
             return self.link.is_closed
-        if self.stage == OVER:
+        if self.over:
             self.forget()
             return False
-        self.stage = OVER
+        self.over = True
         self.cancel_timers()
         error = self.link.error if self.error is None else self.error
         if self.opening:
@@ -402,34 +259,6 @@ class Session(Reader):
                 call.clear()
                 self.hooks.spare_call = call
         self.caught_up()
-
-    def failed(self, where: str, error: BaseException) -> None:
-        if not self.is_expected(error):
-            self.log_failure(where, error)
-        self.close(error)
-
-    def codec_failed(self, error: Exception) -> None:
-        if not isinstance(error, (CodecError, TimeoutError, ConnectionError)):
-            self.log_failure("the codec", error)
-        elif not self.opening:
-            logger.warning("%s closes %s: %s", self.cell, self.channel, error)
-        self.close_after_input(error)
-
-    def log_failure(self, where: str, error: BaseException) -> None:
-        if isinstance(error, CodecError):
-            logger.warning("%s closes %s: %s", self.cell, self.channel, error)
-        else:
-            logger.error("%s of %s failed on %s", where, self.cell, self.channel, exc_info=error)
-
-    def is_expected(self, error: BaseException) -> bool:
-        """It only says that this channel, or its actor, is on the way out."""
-        if error is self.error:
-            return True
-        if isinstance(error, ChannelClosed):
-            return self.takes_no_writes() or self.exhausted
-        return (
-            isinstance(error, ActorStopped) and self.stage == OVER and self.cell.steps is not None
-        )
 
     # Writing
 
@@ -481,83 +310,7 @@ class Session(Reader):
             self.pipeline.finds_pushes = True
         return self.asks
 
-    def owes_output(self) -> bool:
-        if self.inflight or self.held is not None:
-            return True
-        return self.asks is not None and len(self.asks.unsent) > 0
-
-    def caught_up(self) -> None:
-        if self.writes_ended and not self.closing and not self.owes_output():
-            self.link.write_eof()
-        self.notify()
-
-    # Closing
-
-    def write_eof(self) -> None:
-        self.writes_ended = True
-        self.caught_up()
-
-    def input_ended(self) -> None:
-        if self.opening and self.pipeline.is_handshaking():
-            ended = ChannelClosed("the peer closed the connection within the handshake")
-            self.close(None if self.draining else ended)
-        self.notify()
-
-    def close_after_input(self, error: BaseException | None) -> None:
-        if self.upcoming is NOTHING:
-            self.close(error)
-            return
-        self.blame(error)
-        self.exhausted = True
-        self.drain()
-        self.fail_readers()
-
-    def blame(self, error: BaseException | None) -> None:
-        if self.error is None and self.link.error is None and self.stage != OVER:
-            self.error = error
-
-    def close(self, error: BaseException | None) -> None:
-        self.blame(error)
-        if self.closing:
-            return
-        self.closing = self.writes_ended = True
-        self.upcoming = NOTHING
-        self.backlog = self.deferred = None
-        if not self.securing:
-            self.link.refuse_input()
-        self.fail_readers()
-        if self.opening or not self.securing:
-            self.end_handshake()
-        self.notify()
-
-    def close_link(self) -> None:
-        link = self.link
-        words = Many()
-        if not (self.said_farewell or link.ending or link.cut_short):
-            self.said_farewell = True
-            try:
-                words = self.pipeline.farewell(self.error)
-                self.emit(words, None)
-            except Exception as error:
-                self.log_failure("the codec", error)
-        self.end_handshake()
-        link.close(self.error, len(words.items) > 0)
-
-    def drain(self) -> None:
-        self.draining = True
-        if self.opening:
-            self.close(None)
-        elif not self.securing:
-            self.link.refuse_input()
-        self.notify()
-
-    def abort(self, error: BaseException | None) -> None:
-        self.link.cut_short = self.link.cut_short or self.held is not None
-        self.close(None if self.link.released else error)
-        self.link.flush_all()
-        self.link.abort(error)
-        if self.held is not None:
-            self.tend_held()
+    # Force
 
     def hurry_calls(self, seconds: float) -> None:
         """Calls that outlast their channel get the system's grace, and are then cancelled."""
@@ -565,7 +318,7 @@ class Session(Reader):
 
     def interrupt_calls(self) -> None:
         self.cancel_timer("calls")
-        if self.stage != OVER and self.inflight:
+        if not self.over and self.inflight:
             self.hurry_calls(OVERTIME)
             calls, call = [], self.first
             while call is not None:
@@ -573,15 +326,3 @@ class Session(Reader):
                 call = call.next  # type: ignore[assignment]
             for call in calls:
                 self.cell.interrupt(call)
-
-    def forget(self) -> None:
-        """The end: call nothing more, and break the cycles."""
-        self.stage = OVER
-        self.end_handshake()
-        self.cancel_timers()
-        self.link.consumer = self.tender = self.asks = None
-        self.pipeline.cut(0)
-        if self.channel is not None:
-            self.channel = None
-            owner: Any = self.cell
-            owner.forget(self)

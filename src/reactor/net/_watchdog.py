@@ -1,7 +1,7 @@
 """The idle, read and write timeouts of a channel.
 
 It samples the channel's counters, so that a message costs no clock read and no timer. A timeout
-therefore fires up to a quarter late, and never early.
+therefore fires up to three samples late, and never early.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The outgoing third of a session: wire items go to the link, in order.
+"""The outgoing layer of a session: wire items go to the link, in order.
 
 A file, an async iterable or a TLS handshake takes time. Meanwhile all that is written is `held`.
 """

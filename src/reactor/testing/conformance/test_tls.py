@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from reactor.codecs import CodecError, Lines
-from reactor.net import ChannelsActor, WriteLimitExceeded
+from reactor.net import ChannelsActor, Many, WriteLimitExceeded
 from reactor.testing.conformance.support import Echo, Watch, Watched, peer_of
 
 pytestmark = pytest.mark.usefixtures("transport")
@@ -238,7 +238,7 @@ async def test_starttls_at_both_ends(system):
             channel = await self.connect(address, codec=Lines)
             said = [await channel.ask("a"), await channel.ask("STARTTLS", barrier=True)]
             await channel.start_tls(client_context())
-            return [*said, await channel.ask("b"), await channel.ask("c")]
+            return [*said, await channel.ask(Many()), await channel.ask("b")]
 
     server = await system.listen(Mail, "tcp://:0", Watch(), codec=Lines)
     said = await system.spawn(Client).ask(Client.talk, server.address)
