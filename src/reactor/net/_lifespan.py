@@ -53,7 +53,7 @@ class Lifespan(Reader):
         self.draining = False  # handle what has been read, then close
         self.said_farewell = False
         self.over = False  # `on_close` has been called, or never will be
-        link.consumer = self
+        self.link.consumer = self
 
     def break_deadlock(self) -> None:
         """The backlog is full. If the actor is itself waiting for a reply behind it, that fails."""

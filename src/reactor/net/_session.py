@@ -108,7 +108,7 @@ class Session(Lifespan):
         self.last: Call | None = None
         self.barred = False  # the last call is a barrier
         self.replied = False  # since the write buffer was last empty
-        pipeline.finds_barriers = self.window > 1
+        self.pipeline.finds_barriers = self.window > 1
 
     def break_deadlock(self) -> None:
         waiter: Message | None = self.cell.current if self.cell.busy else None
