@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import signal
+import threading
 
 import httpx
 import pytest
@@ -90,10 +91,13 @@ def page():
 
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "this test needs chromium on PATH"
+    threads = set(threading.enumerate())
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
         yield browser.new_page(viewport={"width": 720, "height": 480})
         browser.close()
+    for thread in set(threading.enumerate()) - threads:  # Playwright does not wait for its own
+        thread.join(20)
 
 
 @pytest.mark.tooling
