@@ -71,6 +71,7 @@ def read_by_hiredis(streams, folder):
 def redis_server(folder):
     """Gives the address of a new redis-server, which listens on a Unix socket only."""
     command = ["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""]
+    command += ["--enable-debug-command", "yes"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert any("ready to accept" in line.lower() for line in process.stdout)

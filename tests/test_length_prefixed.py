@@ -108,3 +108,11 @@ async def test_an_echo_server(system):
     server = await system.listen(Echo, "tcp://127.0.0.1:0", Watch(), codec=LengthPrefixed)
     with peer_of(server) as peer:
         assert await peer.finish(data) == data
+
+
+async def test_one_message_may_be_larger_than_the_write_limit(system):
+    data = struct.pack(">I", 8_000_000) + bytes(8_000_000)
+    options = {"codec": LengthPrefixed, "write_limit": 100_000}
+    server = await system.listen(Echo, "tcp://127.0.0.1:0", Watch(), **options)
+    with peer_of(server) as peer:
+        assert len(await peer.finish(data)) == len(data)
