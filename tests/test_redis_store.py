@@ -127,7 +127,7 @@ def test_redis_py(port, protocol):
             pass
         assert client.get("brief") is None
     """
-    done = python(*script(source), port, protocol)
+    done = python("-W", "ignore:The global interpreter lock", *script(source), port, protocol)
     assert (done.stderr, done.returncode) == ("", 0)
 
 
