@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import random
+import select
 import signal
 import socket
 import struct
@@ -132,6 +133,28 @@ def test_running_out_of_buffers_neither_loses_nor_spins(driver):
     assert driver.polls <= 20
     for number, (handle, _) in enumerate(pairs):
         assert (handle.data, handle.events) == (bytes([number]) * 5000, [])
+
+
+def test_a_crowd_gets_more_buffers_and_gives_their_memory_back(driver):
+    def resident():  # smaps is exact, where statm is not
+        return int(Path("/proc/self/smaps_rollup").read_text().split("Anonymous:")[1].split()[0])
+
+    for _ in range(2):  # the second crowd takes the seats of the first
+        pairs = [driver.pair(family=socket.AF_UNIX) for _ in range(384)]
+        for handle, _ in pairs:
+            handle.registration.read(2048)
+        driver.submit()
+        for number, (_, far) in enumerate(pairs):
+            far.send(b"%3d" % number)
+        # They were all received by the ring, with no further call.
+        assert not any(select.select([handle.sock], [], [], 0)[0] for handle, _ in pairs)
+        assert driver.comes_to_rest()
+        assert [handle.data for handle, _ in pairs] == [b"%3d" % n for n in range(384)]
+        before = resident()
+        for handle, far in pairs:
+            handle.close()
+            far.close()
+        assert before - resident() > 256  # KiB
 
 
 async def test_a_system_serves_64_connections_from_4_buffers(loop_factory):

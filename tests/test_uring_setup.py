@@ -12,7 +12,7 @@ from support import TRANSPORTS, python, script
 needs_uring = pytest.mark.skipif("uring" not in TRANSPORTS, reason="this machine has no io_uring")
 
 SETUP, ENTER, REGISTER = 425, 426, 427  # the system calls' numbers on x86-64 and Arm alike
-PROGRAM = script("""
+REFUSE = """
     import asyncio, ctypes, logging, struct, sys
     import reactor, reactor.transport, reactor_uring
 
@@ -25,7 +25,8 @@ PROGRAM = script("""
         prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_ulong(0)
         assert prctl(38, ctypes.c_ulong(1), zero, zero, zero) == 0  # PR_SET_NO_NEW_PRIVS
         assert prctl(22, ctypes.c_ulong(2), program) == 0  # PR_SET_SECCOMP, with a filter
-
+"""
+CHOOSE = """
     async def show(choice):
         async with reactor.System(transport=choice) as system:
             print(system.transport)
@@ -41,7 +42,8 @@ PROGRAM = script("""
             asyncio.run(show(choice))
         except reactor.TransportError as error:
             print("raised:", error)
-""")
+"""
+PROGRAM = script(REFUSE + CHOOSE)
 
 
 def assert_falls_back_or_raises(done, reason):
@@ -67,6 +69,27 @@ def assert_falls_back_or_raises(done, reason):
 )
 def test_a_refused_ring_is_passed_over_unless_forced(call, code, when, reason):
     assert_falls_back_or_raises(python(*PROGRAM, call, code, when), reason)
+
+
+@needs_uring
+def test_a_crowd_is_served_when_more_buffers_are_refused():
+    crowd = f"""
+    from reactor.testing.conformance.support import Echo, Watch
+
+    async def main():
+        async with reactor.System(transport="uring") as system:
+            refuse({REGISTER}, {errno.ENOMEM})
+            server = await system.listen(Echo, "tcp://:0", Watch())
+            peers = [await asyncio.open_connection("127.0.0.1", server.port) for _ in range(300)]
+            for _, writer in peers:
+                writer.write(b"x")
+                writer.write_eof()
+            print([await reader.read() for reader, _ in peers].count(b"x"))
+
+    asyncio.run(main())
+    """
+    done = python(*script(REFUSE + crowd))
+    assert (done.stdout, done.stderr) == ("300\n", "")
 
 
 @needs_uring

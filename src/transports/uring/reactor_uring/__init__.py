@@ -16,7 +16,7 @@ CAUSES = {
 
 
 class UringTransport(TransportFactory):
-    """`buffers` is how many receive buffers of 2 KiB a thread's connections share."""
+    """`buffers` is how many receive buffers of 2 KiB each 128 connections share."""
 
     name = "uring"
     rank = 50

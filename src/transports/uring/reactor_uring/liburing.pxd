@@ -35,6 +35,7 @@ cdef extern from "<liburing.h>" nogil:
     struct io_uring_buf_reg:
         uint64_t ring_addr
         unsigned ring_entries
+        uint16_t bgid
 
     enum:
         IORING_SETUP_CQSIZE, IORING_SETUP_SUBMIT_ALL

@@ -10,6 +10,11 @@
 from socket import socket
 
 
+cdef extern from "<errno.h>":
+    enum:
+        ECANCELED, ENOBUFS
+
+
 cdef enum:
     SMALL_READ = 16 * 1024
     SMALL_WRITE = 16 * 1024
