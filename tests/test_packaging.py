@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
+from reactor.transport import list_transports
 from support import ROOT, TRANSPORTS
 
 pytestmark = [pytest.mark.tooling, pytest.mark.timeout(600)]
 
-PLUGIN = "src/transports/epoll"
-HAS_PLUGIN = "epoll" in TRANSPORTS
+PLUGINS = [name for name in TRANSPORTS if name != "nio"]
 STATE = "import reactor; print(reactor.compiled, reactor.System().transport)"
 
 
@@ -32,7 +32,7 @@ def run(*command, cwd, check=True, **environment):
 @pytest.fixture
 def checkout(tmp_path):
     leftovers = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
-    return shutil.copytree(ROOT, tmp_path / "checkout", ignore=leftovers)
+    return shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=leftovers)
 
 
 @pytest.fixture
@@ -41,20 +41,24 @@ def clean_python(tmp_path):
     return lambda *arguments: run(tmp_path / "env/bin/python", *arguments, cwd=tmp_path)
 
 
-def test_wheels_and_sdists_and_the_plugin_switching_the_transport(checkout, clean_python, tmp_path):
+def test_wheels_and_sdists_and_each_plugin_switching_the_transport(
+    checkout, clean_python, tmp_path
+):
     dist = tmp_path / "dist"
     run(sys.executable, "-m", "build", "-o", dist, ".", cwd=checkout)  # the wheel from the sdist
-    if HAS_PLUGIN:
-        run(sys.executable, "-m", "build", "--sdist", "-o", dist, PLUGIN, cwd=checkout)
+    for name in PLUGINS:
+        plugin = f"src/transports/{name}"
+        run(sys.executable, "-m", "build", "--sdist", "-o", dist, plugin, cwd=checkout)
     shutil.rmtree(checkout)
 
     clean_python("-m", "pip", "install", *dist.glob("reactor_actors-*.whl"))
     assert clean_python("-c", STATE) == "True nio\n"
     assert "reactor" in clean_python("-m", "reactor", "bench", "echo-1", "--quick")
-    if HAS_PLUGIN:
-        clean_python("-m", "pip", "install", *dist.glob("reactor_epoll-*.tar.gz"))
-        assert clean_python("-c", STATE) == "True epoll\n"
-        clean_python("-m", "pip", "uninstall", "-y", "reactor-epoll")
+    for name in PLUGINS:
+        clean_python("-m", "pip", "install", *dist.glob(f"reactor_{name}-*.tar.gz"))
+        assert clean_python("-c", STATE) == f"True {name}\n"
+        assert "reactor" in clean_python("-m", "reactor", "bench", "echo-1", "--quick")
+        clean_python("-m", "pip", "uninstall", "-y", f"reactor-{name}")
         assert clean_python("-c", STATE) == "True nio\n"
 
 
@@ -63,8 +67,10 @@ def test_a_git_url(checkout, clean_python):
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
         run(*git, *arguments, cwd=checkout)
     url = f"git+{checkout.as_uri()}"
-    clean_python("-m", "pip", "install", url, *[f"{url}#subdirectory={PLUGIN}"] * HAS_PLUGIN)
-    assert clean_python("-c", STATE) == f"True {TRANSPORTS[-1]}\n"
+    best = list_transports()[0].name
+    plugin = [f"{url}#subdirectory=src/transports/{best}"] if best in PLUGINS else []
+    clean_python("-m", "pip", "install", url, *plugin)
+    assert clean_python("-c", STATE) == f"True {best}\n"
 
 
 def test_a_failed_compile_fails_the_build_and_a_pure_build_needs_none(checkout):

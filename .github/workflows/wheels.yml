@@ -23,11 +23,14 @@ jobs:
       - run: python -m pip install "cibuildwheel>=4,<5" build
       - run: python -m cibuildwheel --output-dir wheelhouse .
       - if: runner.os == 'Linux'
-        run: python -m cibuildwheel --output-dir wheelhouse src/transports/epoll
+        run: |
+          python -m cibuildwheel --output-dir wheelhouse src/transports/epoll
+          python -m cibuildwheel --output-dir wheelhouse src/transports/uring
       - if: matrix.os == 'ubuntu-latest'
         run: |
           python -m build --sdist --outdir wheelhouse .
           python -m build --sdist --outdir wheelhouse src/transports/epoll
+          python -m build --sdist --outdir wheelhouse src/transports/uring
       - uses: actions/upload-artifact@v4
         with:
           name: distributions-${{ matrix.os }}
