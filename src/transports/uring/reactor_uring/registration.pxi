@@ -34,6 +34,7 @@ cdef class UringRegistration:
         return self
 
     cdef int leave(self) except -1:
+        self.is_due = True  # so that it joins no queue from now on
         # A request keeps its socket, and so its port, open; and one that is only queued would
         # find whichever socket has the number next. Ours all end as soon as they are cancelled.
         while self.running and self.handler.ring.is_open:
