@@ -29,7 +29,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install -y postgresql
+        run: sudo apt-get update && sudo apt-get install -y liburing-dev postgresql redis-server
       - if: runner.os == 'macOS'
-        run: brew install postgresql@17 && echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
+        run: brew install postgresql@17 redis && echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
       - run: make ${{ matrix.targets }} PYTHON=python
