@@ -36,5 +36,9 @@ class WriteLimitExceeded(ConnectionError):
     """The peer let more than `write_limit` bytes pile up and was cut off."""
 
 
+class Stopping(Exception):
+    """What a codec's `farewell` is given when its channel closes because the actor stops."""
+
+
 class CodecError(ValueError):
     """The peer sent something that the codec cannot accept."""

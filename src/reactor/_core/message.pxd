@@ -58,6 +58,7 @@ cdef class ReplyCore(Message):
 
     cpdef succeed(self, value)
     cdef expire_in(self, double seconds)
+    cdef arm(self)
     cdef finish(self, int state, value)
     cdef bint is_awaitable(self) except -1
     cpdef waited_for(self, Message waiter)

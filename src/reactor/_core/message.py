@@ -201,6 +201,10 @@ class ReplyCore(Message):
         if seconds < 1e9:  # beyond that is never, and more than a loop's timers can hold
             self.deadline = (self.thread.clock() + max(seconds, 0)) or -1.0
 
+    def arm(self) -> None:
+        if self.deadline != 0 and self.timer is None:
+            self.timer = self.thread.loop.call_later(self.time_left() or 0, self.expire)
+
     def expire(self) -> None:
         self.give_up(self.timeout_error())
 
@@ -288,8 +292,7 @@ class ReplyCore(Message):
         if self.state == PENDING:
             if self.future is None:
                 self.future = thread.loop.create_future()
-                if self.deadline != 0:
-                    self.timer = thread.loop.call_later(self.time_left() or 0, self.expire)
+                self.arm()
             return wait_here(self, self.future)
         if may_continue:
             return finished(self.outcome())

@@ -8,6 +8,7 @@ cdef class Framer:
     cdef bytes _data, _separator
     cdef bytearray _backlog
     cdef Py_ssize_t _position, _start, _needed
+    cdef bint _committed
 
     cpdef parse(self)
     cdef _need(self, Py_ssize_t count)

@@ -31,6 +31,7 @@ class Framer:
         self._position = 0
         self._start = 0  # of the message that `parse` is reading
         self._backlog: bytearray | None = None  # all the input, while it is too little to parse
+        self._committed = False
         self._needed = 0  # the length that the backlog must reach
         self._separator: bytes | None = None  # or what must arrive before that
 
@@ -72,6 +73,11 @@ class Framer:
         data = self._data[self._position : end]
         self._position = end + len(separator)
         return data
+
+    def commit(self) -> None:
+        """`parse` has kept what it took so far, and will go on from here when it is called again."""
+        self._start = self._position
+        self._committed = True
 
     def _need(self, count: int) -> object:
         """Do not parse again until there are `count` bytes from `_position` on."""
@@ -117,6 +123,7 @@ class Framer:
             except _Incomplete:
                 message = INCOMPLETE
             if message is not INCOMPLETE:
+                self._committed = False
                 return message
         self._data = b""  # an idle connection holds no input
         self._position = 0
@@ -124,7 +131,7 @@ class Framer:
 
     def finish(self) -> Iterable[Any]:
         left = len(self.detach())
-        if left:
+        if left or self._committed:
             raise CodecError(f"the stream ended {left} bytes into a message")
         return ()
 

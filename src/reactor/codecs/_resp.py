@@ -11,7 +11,7 @@ from reactor.codecs._framer import check_limit
 from reactor.codecs._resp_client import RespClient
 from reactor.codecs._resp_inline import split_inline
 from reactor.codecs._resp_reader import RespReader
-from reactor.net import Codec, CodecError
+from reactor.net import Codec, CodecError, Stopping
 
 # Copies, which the compiled module reaches without a lookup.
 HELLO = values.Hello
@@ -206,7 +206,7 @@ class Resp(RespReader):
     def farewell(self, error: BaseException | None) -> bytes | None:
         if isinstance(error, CodecError):
             error = values.Error(f"ERR Protocol error: {error}")
-        elif error is None or not self._unanswered:
+        elif error is None or isinstance(error, Stopping) or not self._unanswered:
             return None  # a pooled client would take it for the reply to its next command
         elif not isinstance(error, values.Error):
             error = values.Error("ERR internal error")  # the cause is for the log alone

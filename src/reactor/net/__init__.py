@@ -1,6 +1,6 @@
 """Actors that serve and open TCP, TLS, UDP and Unix sockets."""
 
-from reactor._errors import ChannelClosed, CodecError, WriteLimitExceeded
+from reactor._errors import ChannelClosed, CodecError, Stopping, WriteLimitExceeded
 from reactor.net._actor import ChannelsActor
 from reactor.net._channel import Channel
 from reactor.net._codec import Codec
@@ -29,6 +29,7 @@ __all__ = [
     "Send",
     "Server",
     "Signal",
+    "Stopping",
     "Stream",
     "Switch",
     "WriteLimitExceeded",

@@ -43,7 +43,7 @@ class ChannelsActor(Actor):
         return None
 
     @optional_hook
-    def on_error(self, channel: Channel, error: BaseException, /) -> object:
+    def on_datagram_error(self, channel: Channel, error: BaseException, /) -> object:
         """A datagram was refused, not sent or not decoded. Without this hook that is logged."""
         return None
 

@@ -8,6 +8,7 @@ from reactor.net._writer cimport Writer
 @cython.final
 cdef class Asks(Recipient):
     cdef Writer writer
+    cdef ReplyCore awaited_barrier
     cdef object id_of, in_order, retired, unsent
     cdef dict by_id, ids
     cdef Py_ssize_t window, outstanding, unsent_writes

@@ -10,12 +10,11 @@ from collections import OrderedDict, deque
 from typing import Any
 
 from reactor._core.message import Message, Recipient, ReplyCore
-from reactor._errors import WriteLimitExceeded
 from reactor.net._signals import Many, Signal
-from reactor.net._snapshot import snapshot
+from reactor.net._snapshot import snapshot, weigh
 from reactor.net._writer import Writer
 
-MAX_QUEUED_WRITES = 65536
+ASKER_MAY_TAKE = 0.1  # to act on the reply to its barrier, if it is not woken directly
 MAX_RETIRED = 65536
 RETIRED_FOR = 120.0
 
@@ -31,10 +30,11 @@ class Asks(Recipient):
         self.by_id: dict[object, ReplyCore] = {}  # sent or not
         self.ids: dict[ReplyCore, object] = {}
         self.retired: OrderedDict[object, float] = OrderedDict()  # id, and until when
-        # Not yet sent, by reply or for a write by a token: message, reply, whether a barrier.
-        self.unsent: OrderedDict[object, tuple[Any, ReplyCore | None, bool]] = OrderedDict()
+        # Not yet sent, by reply or else a token: message, reply, whether a barrier, cost.
+        self.unsent: OrderedDict[object, tuple[Any, ReplyCore | None, bool, int]] = OrderedDict()
         self.unsent_writes = 0
         self.barred = False  # the one request that is out is a barrier
+        self.awaited_barrier: ReplyCore | None = None  # the last that its asker marked as one
         self.paused = False  # its reply has come, and its asker has yet to see it
 
     def __repr__(self) -> str:
@@ -48,20 +48,24 @@ class Asks(Recipient):
     def submit(self, message: Any, reply: ReplyCore | None, barrier: bool) -> None:
         """An ask, or a write or send that must keep its place among them."""
         is_ask = reply is not None and reply.is_ask
+        if self.paused and not self.unsent:  # the asker has acted
+            self.resume()
+        if barrier:
+            self.awaited_barrier = reply
         barrier = barrier or self.writer.pipeline.is_barrier(message)
         if reply is not None and is_ask:
             reply.recipient = self
             if self.id_of is not None:
                 self.claim(self.id_of(message), reply)
+                reply.arm()  # only its expiry frees its place, whether or not it is awaited
         if not self.unsent and self.has_room(is_ask, barrier):
             self.transmit(message, reply, barrier)
             return
-        self.unsent[object() if reply is None else reply] = snapshot(message), reply, barrier
-        self.unsent_writes += reply is None
-        if self.unsent_writes > MAX_QUEUED_WRITES:
-            self.writer.link.cut_short = True
-            error = WriteLimitExceeded(f"over {MAX_QUEUED_WRITES} writes wait behind an ask")
-            self.writer.link.abort(error)
+        cost = 0 if is_ask else weigh(message)  # an ask leaves with its asker
+        self.unsent[object() if reply is None else reply] = snapshot(message), reply, barrier, cost
+        if not is_ask:
+            self.unsent_writes += 1
+            self.writer.charge(cost, reply)
 
     def claim(self, key: object, reply: ReplyCore) -> None:
         if key is None:
@@ -102,13 +106,14 @@ class Asks(Recipient):
         """Send what now has room."""
         while self.unsent:
             token = next(iter(self.unsent))
-            message, waiting, barrier = self.unsent[token]
+            message, waiting, barrier, cost = self.unsent[token]
             reply: ReplyCore | None = waiting
             is_ask = reply is not None and reply.is_ask
             if not self.has_room(is_ask, barrier):
                 return
             del self.unsent[token]
-            self.unsent_writes -= reply is None
+            self.unsent_writes -= not is_ask
+            self.writer.discharge(cost)
             if reply is not None and is_ask and not self.is_wanted(reply):
                 self.free_id(reply)
                 continue
@@ -158,7 +163,11 @@ class Asks(Recipient):
             # The asker's wake-up is ahead of this call, and may replace the codec.
             self.barred, self.paused = False, True
             thread = self.writer.link.thread
-            thread.loop.call_soon(self.resume, context=thread.context)
+            if reply is not None and reply is self.awaited_barrier and not self.unsent:
+                self.awaited_barrier = None
+                self.writer.set_timer("barrier", ASKER_MAY_TAKE, self.resume)
+            else:
+                thread.loop.call_soon(self.resume, context=thread.context)
         elif self.unsent:
             self.advance()
         return reply is not None
@@ -173,6 +182,7 @@ class Asks(Recipient):
 
     def resume(self) -> None:
         self.paused = False
+        self.writer.cancel_timer("barrier")
         self.advance()
         self.writer.notify()
 

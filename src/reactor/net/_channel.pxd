@@ -2,6 +2,7 @@ cimport cython
 
 from reactor._core.message cimport ReplyCore
 from reactor._core.scheduler cimport ActorThread
+from reactor.net._asks cimport Asks
 from reactor.net._connection cimport Connection
 from reactor.net._session cimport Session
 
@@ -12,6 +13,8 @@ cdef class Channel:
     cdef ActorThread _thread
     cdef object __weakref__
 
+    @cython.locals(asks=Asks)
+    cdef _prepare_change(self)
     cpdef _ask(self, bint barrier, request, ReplyCore reply)
     @cython.locals(session=Session)
     cpdef _set_codec(self, factories, keep)

@@ -180,11 +180,19 @@ class Channel:
     def _send_file(self, file: File, reply: ReplyCore) -> None:
         self._session.write(Raw(file), reply)
 
+    def _prepare_change(self) -> None:
+        asks = self._session.asks
+        if asks is not None and asks.paused:  # what waits was meant to follow the change
+            self._thread.loop.call_soon(asks.resume)
+        elif asks is not None and asks.unsent:
+            raise RuntimeError("messages are still waiting behind an ask; await that first")
+
     def _set_codec(self, factories: Any, keep: int) -> None:
         session = self._session
         self._thread.catch_up()
         if self.closed:
             return
+        self._prepare_change()
         host = None if session.accepted else session.link.options.host
         codecs = new_codecs(factories, host)
         left = session.undecoded() + session.pipeline.replace(codecs, keep)
@@ -197,17 +205,19 @@ class Channel:
         session, connection = self._session, self._connection()
         if connection.tls is not None:
             raise RuntimeError("the channel has TLS already")
-        if session.takes_no_writes():
+        if session.takes_no_writes() or session.draining:
             reply.refused(session.closed_error())
             return
         if session.held is not None:
             raise RuntimeError("TLS cannot start while a streamed message is being written")
-        session.handshake = reply
+        self._prepare_change()
         try:
             connection.put_back(session.surrender_input())
         except CodecError as error:
+            reply.refused(error)
             session.failed("start_tls", error)
             return
+        session.handshake = reply
         session.secure(tls)
         session.notify()
 

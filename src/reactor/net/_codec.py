@@ -32,8 +32,8 @@ class Codec(Protocol):
         Its `Deadline` has passed. Raising closes the channel.
     `farewell(error) -> data or None`
         The last thing to write when the channel closes in order. It follows the replies owed, or
-        stands in place of the first one whose handler failed. The peer then gets a second to end
-        its own stream.
+        stands in place of the first one whose handler failed. `error` is that of `on_close`, or a
+        `Stopping`. The peer then gets a second to end its own stream.
     `detach() -> bytes`
         It is being replaced: all its input after the last message that was taken from it.
     """

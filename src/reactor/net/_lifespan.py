@@ -9,7 +9,7 @@ from reactor._core.cell import Cell
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import Runnable, RunQueue
-from reactor._errors import ActorStopped, ChannelClosed, CodecError
+from reactor._errors import ActorStopped, ChannelClosed, CodecError, Stopping
 from reactor.net import _pipeline
 from reactor.net._link import Link
 from reactor.net._pipeline import Pipeline
@@ -69,6 +69,9 @@ class Lifespan(Reader):
         elif not self.running:
             self.wake_actor()
 
+    def notify_later(self) -> None:
+        self.notify()
+
     def wake_actor(self) -> None:
         self.ready.push(self)
         self.cell.wake_for_message()
@@ -92,14 +95,17 @@ class Lifespan(Reader):
         self.read_ahead()
         if self.is_overrun():
             self.break_deadlock()
-        was_opening = self.opening
+        was_opening, waiter = self.opening, self.handshake
         if not (self.closing or self.securing or self.pipeline.is_handshaking()):
             self.opening = False
             self.end_handshake()
         if self.closing and not self.owes_output():
             self.close_link()
         link.thread.read_time()
-        if not self.has_demand() or self.upcoming is not NOTHING or was_opening:
+        if waiter is not None and self.handshake is None:
+            # The waiter goes first: it may want the peer's first message for an ask.
+            link.thread.loop.call_soon(self.notify_later, context=link.thread.context)
+        elif not self.has_demand() or self.upcoming is not NOTHING or was_opening:
             self.wake_actor()
 
     def tend_held(self) -> None:
@@ -113,7 +119,7 @@ class Lifespan(Reader):
         elif link.released:
             if not self.pouring.cancelling():
                 self.pouring.cancel()
-        elif (self.closing or self.draining or link.peer_ended) and not self.has_timer("pour"):
+        elif self.is_leaving() and not self.has_timer("pour"):
             self.watch_pour(-1)
 
     # Opening
@@ -164,6 +170,8 @@ class Lifespan(Reader):
             waiter.succeed(None)
 
     def codecs_changed(self) -> None:
+        if not self.opening and self.pipeline.is_handshaking():
+            self.limit_handshake()
         self.cancel_timer("watchdog")
         options = self.link.options
         idle = options.idle_timeout
@@ -176,7 +184,10 @@ class Lifespan(Reader):
         """For the watchdog: the next move is ours, not the peer's."""
         if self.has_demand():
             return False
-        return self.inflight > 0 or self.held is not None or self.has_input()
+        return self.inflight > 0 or self.held is not None or not self.is_listening()
+
+    def is_leaving(self) -> bool:
+        return self.closing or self.draining
 
     # Failures
 
@@ -247,7 +258,7 @@ class Lifespan(Reader):
             return
         self.closing = self.writes_ended = True
         self.upcoming = NOTHING
-        self.backlog = self.deferred = None
+        self.backlog = None
         if not self.securing:
             self.link.refuse_input()
         self.fail_readers()
@@ -261,7 +272,8 @@ class Lifespan(Reader):
         if not (self.said_farewell or link.ending or link.cut_short):
             self.said_farewell = True
             try:
-                words = self.pipeline.farewell(self.error)
+                stops = self.error is None and self.draining and self.cell.stopping
+                words = self.pipeline.farewell(Stopping() if stops else self.error)
                 self.emit(words, None)
             except Exception as error:
                 self.log_failure("the codec", error)

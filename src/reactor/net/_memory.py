@@ -46,6 +46,10 @@ class MemoryChannel:
         """Whether every handshake is over."""
         return not self._pipeline.is_handshaking()
 
+    @property
+    def codecs(self) -> tuple[Any, ...]:
+        return tuple(stage.codec for stage in self._pipeline.stages())
+
     def put(self, data: bytes) -> None:
         """Bytes arrive, and wait to be decoded."""
         if data:
@@ -74,6 +78,8 @@ class MemoryChannel:
                     self.barriers += [item] * pipeline.barrier
                     self.pushes += [item] * pipeline.pushed
                     pipeline.barrier = pipeline.pushed = False
+                    if pipeline.has_signal():
+                        self._follow(pipeline.next())
                     return item
             except Exception as error:
                 self.close(error)

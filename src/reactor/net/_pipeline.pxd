@@ -15,6 +15,7 @@ cdef class Stage:
 
     cdef hold(self, codec)
     cdef bytes detach(self)
+    cdef bint holds_input(self) except -1
     cdef take_over(self, bytes data)
 
 
@@ -62,7 +63,7 @@ cdef class Pipeline:
     @cython.locals(stage=Stage)
     cpdef next(self)
     @cython.locals(top=Stage)
-    cdef bint has_signal(self) except -1
+    cpdef bint has_signal(self) except -1
     @cython.locals(stage=Stage)
     cdef Stage finish_one(self)
     @cython.locals(stage=Stage, origin=Stage)

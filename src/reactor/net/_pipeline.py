@@ -42,6 +42,16 @@ class Stage:
             )
         return bytes(self.codec.detach())
 
+    def holds_input(self) -> bool:
+        if hasattr(self.codec, "detach"):
+            left = self.detach()
+            self.take_over(left)
+            return len(left) > 0
+        item = NOTHING if self.items is None else next(self.items, NOTHING)
+        if item is not NOTHING:
+            self.items = chain([item], self.items or ())
+        return item is not NOTHING
+
     def take_over(self, data: bytes) -> None:
         if data:
             self.items = _lazily(self.decode, data)
@@ -136,11 +146,14 @@ class Pipeline:
         if not 0 <= keep <= len(stages):
             raise ValueError(f"keep must be from 0 to {len(stages)}, got {keep!r}")
         left = b""
-        if keep < len(stages):
+        # Above the socket a codec is given whole messages, and need not hold anything back.
+        hands_over = keep < len(stages) and (not keep or hasattr(stages[keep].codec, "detach"))
+        for stage in stages[keep + hands_over :]:
+            if stage.holds_input():
+                raise CodecError(f"{type(stage.codec).__name__} holds input that would be lost")
+        if hands_over:
             stage = stages[keep]
-            # Above the socket a codec is given whole messages, and need not hold anything back.
-            if not keep or hasattr(stage.codec, "detach"):
-                left = stage.detach()
+            left = stage.detach()
         if left and keep and not codecs:
             raise ValueError(f"{len(left)} bytes of input would be left with no codec")
         self.cut(keep)
@@ -170,9 +183,7 @@ class Pipeline:
         for stage in self.stages():
             if stage.lower is None:
                 left = stage.detach()
-            elif (stage.items is not None and next(stage.items, NOTHING) is not NOTHING) or (
-                hasattr(stage.codec, "detach") and stage.detach()
-            ):
+            elif stage.holds_input():
                 raise CodecError("the peer sent more in the clear before the TLS handshake")
             stage.items = None
         return left

@@ -14,9 +14,8 @@ cdef class Reader(Writer):
     cdef object upcoming, backlog, feed, feed_holder
     cdef readonly object request
     cdef Asks asks
-    cdef Many deferred
     cdef ReplyCore feed_waiter
-    cdef Py_ssize_t backlog_bytes, inflight
+    cdef Py_ssize_t backlog_bytes, fed, inflight
     cdef bint upcoming_bars, feed_lent, opening, closing, exhausted
 
     @cython.final
@@ -31,6 +30,7 @@ cdef class Reader(Writer):
     @cython.locals(pipeline=Pipeline, bars=bint, pushed=bint)
     cdef arrived(self, message, identified)
     @cython.final
+    @cython.locals(cost=Py_ssize_t)
     cdef offer(self, message, bint bars)
     @cython.final
     cdef take_upcoming(self)
@@ -41,7 +41,7 @@ cdef class Reader(Writer):
     cdef read_ahead(self)
     cdef bint is_listening(self) except -1
     cdef bint has_input(self) except -1
-    cdef set_alarm(self, Stage stage, seconds)
+    cdef set_alarm(self, Stage stage, seconds, taken)
     cdef fill(self, data)
     @cython.locals(waiter=ReplyCore)
     cdef wake_feed_waiter(self)

@@ -33,11 +33,11 @@ class Reader(Writer):
         Writer.__init__(self, link, pipeline, context)
         self.upcoming: Any = NOTHING  # the actor's next message
         self.upcoming_bars = False
-        self.backlog: deque[tuple[Any, bool]] | None = None  # those after it
+        self.backlog: deque[tuple[Any, bool, int]] | None = None  # those after it, and their cost
         self.backlog_bytes = 0
+        self.fed = 0  # bytes of input since the last message
         self.inflight = 0
         self.asks: Asks | None = None
-        self.deferred: Many | None = None  # a `Send` that waits its turn
         self.feed: Feed | None = None  # of the open stream
         self.feed_waiter: ReplyCore | None = None
         self.feed_holder: Any = NOTHING  # its message, until the actor is given that
@@ -84,19 +84,13 @@ class Reader(Writer):
         return True
 
     def is_blocked(self) -> bool:
-        if self.deferred is not None:
-            if self.inflight or self.upcoming is not NOTHING:
-                return True
-            deferred, self.deferred = self.deferred, None
-            self.emit(deferred, None)
         if self.feed is not None and self.feed.pieces:
             return True
         return self.asks is not None and self.asks.paused
 
     def take_in(self, data: Any) -> bool:
         """Whether it went into the pipeline."""
-        if self.backlog is not None:
-            self.backlog_bytes += len(data)
+        self.fed += len(data)
         if self.pipeline.bottom is None:
             self.arrived(data, data)
             return False
@@ -119,24 +113,27 @@ class Reader(Writer):
         bars, pushed = pipeline.barrier, pipeline.pushed
         pipeline.barrier = pipeline.pushed = False
         if self.asks is not None and not pushed and self.asks.take(message, identified):
+            self.fed = 0
             return
         if self.feed is not None:
             self.feed_holder = message
         self.offer(message, bars)
 
     def offer(self, message: Any, bars: bool) -> None:
+        cost, self.fed = self.fed, 0
         if self.upcoming is NOTHING:
             self.upcoming, self.upcoming_bars = message, bars
             return
         if self.backlog is None:
             self.backlog = deque()
-        self.backlog.append((message, bars))
+        self.backlog.append((message, bars, cost))
+        self.backlog_bytes += cost
 
     def take_upcoming(self) -> Any:
         message, self.upcoming = self.upcoming, NOTHING
         if self.backlog is not None:
-            self.backlog_bytes -= self.backlog_bytes // len(self.backlog)
-            self.upcoming, self.upcoming_bars = self.backlog.popleft()
+            self.upcoming, self.upcoming_bars, cost = self.backlog.popleft()
+            self.backlog_bytes -= cost
             if not self.backlog:
                 self.backlog = None
         if message is self.feed_holder:
@@ -165,7 +162,8 @@ class Reader(Writer):
 
     def is_listening(self) -> bool:
         """Whether all input has been dealt with, so that it is the peer's turn."""
-        return self.link.reading and not self.has_input()
+        link = self.link
+        return link.reading and link.wants_input and not self.has_input()
 
     def has_input(self) -> bool:
         return self.upcoming is not NOTHING or self.link.has_input() or self.pipeline.has_items()
@@ -187,11 +185,11 @@ class Reader(Writer):
             if not self.link.ending:
                 self.emit(signal, None)
         elif kind is Alarm:
-            self.set_alarm(signal.stage, signal.seconds)
+            self.set_alarm(signal.stage, signal.seconds, -1)
         elif kind is Send:
-            if self.feed is None:
-                self.deferred = signal.data
-            else:  # it is the turn of the stream's own message
+            if self.feed is None and (self.inflight or self.upcoming is not NOTHING):
+                self.offer(signal, True)
+            else:  # with a stream open, it is the turn of its own message
                 self.follow(signal.data)
         elif kind is Close:
             self.close_after_input(signal.error)
@@ -212,7 +210,7 @@ class Reader(Writer):
         """Decode no more, and close once the actor has been given what is decoded already."""
         raise NotImplementedError
 
-    def set_alarm(self, stage: Stage, seconds: float | None) -> None:
+    def set_alarm(self, stage: Stage, seconds: float | None, taken: int) -> None:
         if stage.timer is not None:
             stage.timer.cancel()
             stage.timer = None
@@ -220,16 +218,20 @@ class Reader(Writer):
             thread = self.link.thread
             delay = calls.check_seconds("a Deadline", seconds)
             stage.timer = thread.loop.call_later(
-                delay, self.ring, stage, seconds, context=thread.context
+                delay, self.ring, stage, seconds, taken, context=thread.context
             )
 
-    def ring(self, stage: Stage, seconds: float) -> None:
+    def ring(self, stage: Stage, seconds: float, taken: int) -> None:
         stage.timer = None
         if self.closing or self.exhausted or self.link.released:
             return
         if not self.is_listening():
-            self.set_alarm(stage, seconds)
-            return
+            # The delay is ours, unless it comes of a peer that takes nothing of what is written.
+            link = self.link
+            now_taken = link.tally.sent - link.unconfirmed()
+            if not link.stalled or now_taken != taken:
+                self.set_alarm(stage, seconds, now_taken)
+                return
         try:
             self.follow(self.pipeline.expire(stage))
         except Exception as error:
@@ -242,6 +244,7 @@ class Reader(Writer):
         if feed is None:
             raise TypeError("a Piece came with no Open before it")
         feed.put(data)
+        self.fed = 0
         if data is None:
             self.end_feed()
         elif feed.pieces:

@@ -5,6 +5,7 @@ from reactor._core.handlers cimport Handler
 from reactor._core.message cimport Message, ReplyCore
 from reactor.net._asks cimport Asks
 from reactor.net._lifespan cimport Lifespan
+from reactor.net._signals cimport Send
 
 cdef int NEW, OPEN, HALF_OPEN
 cdef object NOTHING
@@ -15,7 +16,7 @@ cdef class Session
 
 @cython.final
 cdef class Hooks:
-    cdef Handler on_open, on_message, on_upgrade, on_error, on_eof, on_close
+    cdef Handler on_open, on_message, on_upgrade, on_datagram_error, on_eof, on_close
     cdef Call spare_call
 
 
@@ -50,6 +51,9 @@ cdef class Session(Lifespan):
     cdef bint must_wait_for_peer(self) except -1
     @cython.final
     cdef bint step_without_input(self) except -1
+    @cython.final
+    cdef bint is_flooded(self) except -1
+    cdef bint let_overtake(self, Call call) except -1
     cdef bint step_to_close(self) except -1
     @cython.final
     @cython.locals(call=Call)

@@ -22,6 +22,7 @@ from reactor.net._asks import Asks
 from reactor.net._lifespan import Lifespan
 from reactor.net._link import Link
 from reactor.net._pipeline import Pipeline
+from reactor.net._signals import Send
 from reactor.net._snapshot import snapshot
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Hooks:
         self.on_open = kind.hook("on_open")
         self.on_message = kind.hook("on_message", False)
         self.on_upgrade = kind.hook("on_upgrade")
-        self.on_error = kind.hook("on_error")
+        self.on_datagram_error = kind.hook("on_datagram_error")
         self.on_eof = kind.hook("on_eof")
         self.on_close = kind.hook("on_close")
         self.spare_call: Call | None = None  # most calls end before the next begins
@@ -161,6 +162,8 @@ class Session(Lifespan):
         while self.upcoming is NOTHING:
             if not self.decode_one():
                 return self.step_without_input()
+            if self.upcoming is NOTHING and self.is_flooded():
+                return False
         if (self.upcoming_bars and self.inflight) or self.must_wait_for_peer():
             return False
         self.barred = self.upcoming_bars
@@ -168,6 +171,8 @@ class Session(Lifespan):
         if type(message) is Event:
             event: Event = message
             self.call(event.handler, event.argument)
+        elif type(message) is Send:
+            self.follow(message.data)
         else:
             self.call(self.hooks.on_message, message)
         return True
@@ -179,20 +184,27 @@ class Session(Lifespan):
             self.replied = False
             return False
         if self.held is not None:
-            return self.replied and self.pouring is not None
+            full = self.accepted and self.held_size >= self.link.high_water
+            return self.pouring is not None and (self.replied or self.muted or full)
         return (self.accepted or self.replied) and self.link.is_full()
+
+    def is_flooded(self) -> bool:
+        """The codec's own answers, such as pongs, have filled the write buffer."""
+        if self.link.tally.size < self.link.high_water or self.closing or self.draining:
+            return False
+        return self.accepted and self.has_input() and self.link.is_full()
 
     def step_without_input(self) -> bool:
         if self.closing:
             return True
-        if not (self.exhausted or self.draining) or self.owes_output():
+        if not (self.exhausted or self.draining) or self.inflight:
             return False
         if self.draining or self.link.released:  # all that was read has been handled
             self.close(None)
         elif self.stage == OPEN:
             self.stage = HALF_OPEN
             self.call(self.hooks.on_eof, ABSENT)
-        elif self.writes_ended:
+        elif self.writes_ended and not self.owes_output():
             self.close(None)
         else:
             return False
@@ -241,9 +253,13 @@ class Session(Lifespan):
     def lacks_reply(self) -> bool:
         return self.pipeline.paired and not self.takes_no_writes()
 
+    def let_overtake(self, call: Call) -> bool:
+        """Make it the first, if its reply need not wait for the others."""
+        return False
+
     def completed(self, call: Call) -> None:
         call.over = True
-        if call is not self.first:
+        if call is not self.first and not self.let_overtake(call):
             call.value = snapshot(call.value)
             return
         while self.first is not None and self.first.over:
@@ -268,7 +284,8 @@ class Session(Lifespan):
             return
         self.replied = True
         try:
-            if self.pipeline.paired and not self.accepted:
+            behind_write = self.asks is not None and self.asks.unsent_writes > 0
+            if behind_write or (self.pipeline.paired and not self.accepted):
                 self.requests().submit(message, None, False)
             else:
                 self.emit(self.encode(message), None)

@@ -47,7 +47,7 @@ class Ready(Signal):
 class Deadline(Signal):
     """Call this codec's `expired` in so many seconds, in place of any earlier call. None: never.
 
-    It is put off while input is waiting for the actor, since the peer is not to blame for that.
+    It is put off while input is waiting for the actor, unless the peer's not reading is the cause.
     """
 
     def __init__(self, seconds: float | None) -> None:

@@ -1,4 +1,4 @@
-"""A message that is encoded later must not change with the buffer that it came in."""
+"""Messages that wait to be encoded: keeping them as they were, and what they cost."""
 
 import copy
 from typing import Any
@@ -7,6 +7,7 @@ from reactor.net._datagram import Datagram
 from reactor.net._signals import Many
 
 MAX_DEPTH = 8
+OVERHEAD = 128
 
 
 def snapshot(message: Any, depth: int = MAX_DEPTH) -> Any:
@@ -30,3 +31,16 @@ def snapshot(message: Any, depth: int = MAX_DEPTH) -> Any:
         return message if isinstance(message, bytes) else copy.copy(message)  # keeps its type
     except TypeError:
         return view.tobytes()
+
+
+def weigh(message: Any, depth: int = MAX_DEPTH) -> int:
+    """About how many bytes it holds."""
+    if isinstance(message, bytes | bytearray | str):
+        return OVERHEAD + len(message)
+    if isinstance(message, dict):
+        message = list(message.values())
+    elif isinstance(message, Many):
+        message = message.items
+    elif not isinstance(message, list | tuple):
+        message = [message.body] if hasattr(message, "body") else ()
+    return OVERHEAD + (sum(weigh(item, depth - 1) for item in message) if depth else 0)

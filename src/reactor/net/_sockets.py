@@ -82,7 +82,9 @@ def numeric_address(family: socket.AddressFamily, address: Any) -> tuple[Any, ..
     """Check where a datagram is to go. Looking up a name would hold up the loop."""
     try:
         host, port, *rest = address
-        socket.inet_pton(family, host.partition("%")[0])
+        socket.inet_pton(family, host.partition("%")[0] if family == socket.AF_INET6 else host)
+        if len(rest) > 2 * (family == socket.AF_INET6):
+            raise ValueError
     except (OSError, TypeError, ValueError, AttributeError):
         version = "IPv4" if family == socket.AF_INET else "IPv6"
         raise ValueError(f"expected a numeric {version} host and a port, got {address!r}") from None

@@ -4,8 +4,8 @@ from reactor._core.message cimport ReplyCore
 from reactor.net._link cimport Link
 from reactor.net._outbound cimport Tally
 from reactor.net._pipeline cimport Pipeline, as_bytes
-from reactor.net._session cimport Event, Session
-from reactor.net._signals cimport Many, Signal
+from reactor.net._session cimport Call, Event, Session
+from reactor.net._signals cimport Close, Many, Signal
 
 cdef Py_ssize_t BATCH, OVERHEAD
 cdef object NOTHING, Datagram, new_tuple
@@ -20,7 +20,6 @@ cdef class DatagramLink(Link):
     cdef bint is_over_limit(self) noexcept
 
 
-@cython.final
 cdef class DatagramSession(Session):
     cdef object family
     cdef public object on_gone
@@ -29,5 +28,7 @@ cdef class DatagramSession(Session):
     cdef set known_hosts
     cdef double quiet_until
 
+    @cython.locals(previous=Call)
+    cdef bint let_overtake(self, Call call) except -1
     cdef Pipeline new_pipeline(self)
     cdef addressed(self, message, address)

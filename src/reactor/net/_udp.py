@@ -14,8 +14,8 @@ from reactor.net._datagram import Datagram
 from reactor.net._link import Link
 from reactor.net._outbound import Tally
 from reactor.net._pipeline import Pipeline, as_bytes
-from reactor.net._session import Event, Session
-from reactor.net._signals import Many, Signal
+from reactor.net._session import Call, Event, Session
+from reactor.net._signals import Close, Many, Signal
 
 if TYPE_CHECKING:
     from reactor.net._options import ChannelOptions
@@ -108,7 +108,7 @@ class DatagramLink(Link):
         while done < len(self.unsent) and not self.flushing and not self.released:
             try:
                 count = self.registration.send(self.unsent[done : done + BATCH])
-            except OSError as error:
+            except Exception as error:
                 self.failed(error)
                 # A refusal is news of an earlier datagram, and this one was never tried.
                 count = 0 if isinstance(error, ConnectionRefusedError) and retried != done else 1
@@ -170,8 +170,7 @@ class DatagramSession(Session):
                 self.asks.fail_all(data)
             self.report(data)
             return False
-        if self.backlog is not None:
-            self.backlog_bytes += len(data[0])
+        self.fed += len(data[0])
         if not self.has_codecs:
             self.arrived(new_tuple(Datagram, data), data[0])
             return False
@@ -191,8 +190,8 @@ class DatagramSession(Session):
 
     def report(self, error: BaseException) -> None:
         now = self.link.thread.clock()
-        if self.hooks.on_error is not None:
-            self.offer(Event(self.hooks.on_error, error), False)
+        if self.hooks.on_datagram_error is not None:
+            self.offer(Event(self.hooks.on_datagram_error, error), False)
         elif now >= self.quiet_until:
             self.quiet_until = now + QUIET_AFTER_WARNING
             logger.warning("%s lost a datagram on %s: %r", self.cell, self.channel, error)
@@ -206,6 +205,16 @@ class DatagramSession(Session):
         elif not self.is_expected(error):
             logger.error("%s of %s failed on %s", where, self.cell, self.channel, exc_info=error)
 
+    def let_overtake(self, call: Call) -> bool:
+        previous: Call = self.first  # type: ignore[assignment]
+        while previous.next is not call:
+            previous = previous.next  # type: ignore[assignment]
+        previous.next = call.next
+        if call is self.last:
+            self.last = previous
+        call.next, self.first = self.first, call
+        return True
+
     def reply(self, message: object, request: Any) -> None:
         self.muted = False  # no reply depends on another
         Session.reply(self, self.addressed(message, request[1]), request)
@@ -213,7 +222,7 @@ class DatagramSession(Session):
     def addressed(self, message: Any, address: Any) -> Any:
         if type(message) is Many:
             return Many(*[self.addressed(part, address) for part in message.items])
-        return message if type(message) is Datagram else Datagram(message, address)
+        return message if isinstance(message, (Datagram, Signal)) else Datagram(message, address)
 
     def ask(self, request: Any, reply: ReplyCore, barrier: bool) -> None:
         if self.link.options.ask_id is None:
@@ -228,6 +237,8 @@ class DatagramSession(Session):
             data, address = message[0], message[1]
         elif type(message) is Many:
             return Many(*[self.encode(part) for part in message.items])
+        elif type(message) is Close:
+            return message
         elif self.accepted:
             raise TypeError("a UDP server has no one peer: write a Datagram(data, address)")
         else:
@@ -242,7 +253,7 @@ class DatagramSession(Session):
             if address is not None and tuple(address[:2]) != self.link.peer:
                 raise ValueError(f"this channel is connected to {self.link.name()}, not {address}")
             return data, None
-        if type(address) is not tuple or len(address) < 2 or address[0] not in self.known_hosts:
+        if type(address) is not tuple or len(address) != 2 or address[0] not in self.known_hosts:
             address = self.check_host(address)
         port = address[1]
         if type(port) is not int or not 0 < port < 65536:

@@ -65,6 +65,8 @@ class Watchdog:
 
         if now - self.write_since >= self.write:
             link.abort(TimeoutError(f"the peer took no data for {self.write:g} s"))
+        elif session.is_leaving():  # that has `close_timeout`
+            session.set_timer("watchdog", self.period, self.look)
         elif now - self.read_since >= self.read:
             session.close(TimeoutError(f"the peer sent nothing for {self.read:g} s"))
         elif now - self.idle_since >= self.idle:

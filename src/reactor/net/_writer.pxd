@@ -11,7 +11,7 @@ cdef class Writer(Consumer):
     cdef readonly Pipeline pipeline
     cdef object context, error, held, pouring
     cdef dict timers
-    cdef Py_ssize_t held_size
+    cdef Py_ssize_t held_size, held_excused, largest_held
     cdef bint writes_ended, muted
 
     cdef follow(self, signal)
@@ -22,6 +22,8 @@ cdef class Writer(Consumer):
     @cython.locals(parts=Many)
     cdef emit(self, item, ReplyCore sender)
     cdef hold(self, item, ReplyCore sender)
+    cdef charge(self, Py_ssize_t cost, ReplyCore sender)
+    cdef discharge(self, Py_ssize_t cost)
     @cython.locals(reply=ReplyCore)
     cdef release_held(self)
     @cython.locals(link=Link)

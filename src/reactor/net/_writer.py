@@ -9,6 +9,7 @@ from asyncio import CancelledError, Task, TimerHandle
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 from reactor._core.message import ReplyCore
@@ -17,8 +18,7 @@ from reactor.net import _pouring
 from reactor.net._link import Consumer, Link
 from reactor.net._pipeline import Pipeline
 from reactor.net._signals import Close, Many, Signal
-
-ITEM_COST = 128  # what holding anything is taken to cost, beyond its bytes
+from reactor.net._snapshot import weigh
 
 
 class Writer(Consumer):
@@ -29,7 +29,7 @@ class Writer(Consumer):
         self.error: BaseException | None = None
         self.timers: dict[str, TimerHandle] | None = None
         self.held: deque[tuple[Any, ReplyCore | None, int]] | None = None  # sender, cost
-        self.held_size = 0
+        self.held_size = self.held_excused = self.largest_held = 0
         self.pouring: Task[None] | None = None
         self.writes_ended = False
         self.muted = False  # a reply is missing, so the later ones would be taken for it
@@ -66,6 +66,8 @@ class Writer(Consumer):
             parts: Many = item
             for part in parts.items:
                 self.emit(part, sender)
+                if type(part) is Close:
+                    break
         elif isinstance(item, Signal) and kind is not Close:
             self.follow(item)
         elif self.held is not None:
@@ -82,30 +84,45 @@ class Writer(Consumer):
         self.held = deque()
 
     def hold(self, item: Any, sender: ReplyCore | None) -> None:
-        cost = 0 if sender is not None else ITEM_COST + (len(item) if type(item) is bytes else 0)
-        # As on the link, one message may be of any size.
-        over = cost and self.held_size and self.held_size + cost > self.link.write_limit
-        self.held_size += cost
+        if type(item) is Close:
+            self.muted = self.writes_ended = True
+        cost = weigh(item)
         self.held.append((item, sender, cost))  # type: ignore[union-attr]
-        if over:
+        self.charge(cost, sender)
+
+    def charge(self, cost: int, sender: ReplyCore | None) -> None:
+        """Count what waits short of the link against `write_limit`, by the link's rules."""
+        self.held_size += cost
+        self.largest_held = max(self.largest_held, cost)
+        if sender is not None:
+            self.held_excused += cost
+            sender.subscribe(partial(self.end_excuse, cost))
+        limit = self.link.write_limit
+        if self.held_size - self.held_excused - self.largest_held > limit:
             self.link.cut_short = True
-            limit = self.link.write_limit
             self.link.abort(WriteLimitExceeded(f"over {limit} bytes wait for the peer"))
+
+    def end_excuse(self, cost: int) -> None:
+        self.held_excused -= cost
+
+    def discharge(self, cost: int) -> None:
+        self.held_size -= cost
+        if not self.held_size:
+            self.largest_held = 0
 
     def release_held(self) -> None:
         held, self.held = self.held, None
-        lost = self.link.released or self.link.cut_short
         while held:
             item, sender, cost = held.popleft()
-            self.held_size -= cost
-            if type(item) is ReplyCore and lost:
-                reply: ReplyCore = item
-                reply.fail(self.closed_error())
-            elif not lost:
+            self.discharge(cost)
+            if not (self.link.released or self.link.cut_short):
                 self.emit(item, sender)
                 if self.held is not None:
                     self.held = held
                     return
+            elif type(item) is ReplyCore:
+                reply: ReplyCore = item
+                reply.fail(self.closed_error())
         self.caught_up()
 
     def pour(self, source: Any) -> None:

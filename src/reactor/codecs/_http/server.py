@@ -15,7 +15,7 @@ from reactor.codecs._http.client import HttpClient
 from reactor.codecs._http.messages import Request, Response, fits_method
 from reactor.codecs._http.reader import Reader
 from reactor.codecs._http.status import HttpError, date_field
-from reactor.net import Close, Deadline, Many, Piece, Send, Switch
+from reactor.net import Close, Deadline, Many, Piece, Send, Stopping, Switch
 
 # The terms of a request: what its response must know of it.
 IS_HEAD = 1
@@ -329,7 +329,9 @@ class Http(Reader):
         return head if response._status == 101 else Many(head, Close())
 
     def farewell(self, error: BaseException | None) -> bytes | None:
-        if error is None or self._closed or (self._message is not None and not self._owed):
+        if error is None or isinstance(error, Stopping) or self._closed:
+            return None
+        if self._message is not None and not self._owed:
             return None
         if isinstance(error, HttpError):
             code, text = error.status, str(error)

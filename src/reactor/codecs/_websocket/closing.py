@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from reactor.net import CodecError
+from reactor.net import CodecError, Stopping
 
 NORMAL = 1000
 GOING_AWAY = 1001
@@ -56,4 +56,6 @@ def payload_for(error: BaseException | None) -> bytes:
     """For a close that neither the frames nor the actor gave a code. It tells of no exception."""
     if error is None:
         return close_payload(NORMAL)
+    if isinstance(error, Stopping):
+        return close_payload(GOING_AWAY)
     return close_payload(POLICY_VIOLATION if isinstance(error, CodecError) else INTERNAL_ERROR)

@@ -246,3 +246,36 @@ async def test_where_every_request_needs_a_reply_none_is_an_error(system, logs):
         assert await peer.read() == b"A\n"
     assert "needs a reply" in str(await watch.closed.get())
     assert logs.take("on_message returned None")
+
+
+async def test_large_replies_do_not_count_as_messages_that_wait(system):
+    class Bulky(ChannelsActor):
+        def on_message(self, channel, line):
+            return Many("*a", "*b", line) if line == "first" else "x" * 1_000_000
+
+    class Client(Watched):
+        async def talk(self, address):
+            channel = await self.connect(address, codec=Commands)
+            return [len(await channel.ask(line)) for line in ["first", *"n" * 70]]
+
+    server = await system.listen(Bulky, "tcp://:0", codec=Lines)
+    assert (
+        await system.spawn(Client, Watch()).ask(Client.talk, server.address) == [5] + [10**6] * 70
+    )
+
+
+async def test_writes_behind_an_ask_are_within_the_write_limit(system):
+    channel, near, _, _ = await pair(system, max_asks=1, write_limit=100_000)
+    asks = channel.ask("1"), channel.ask("2")
+    for _ in range(4):
+        channel.write("x" * 40_000)
+    assert "bytes wait for the peer" in str(await near.closed.get())
+    assert [await outcome(ask) for ask in asks] == [ChannelClosed] * 2
+
+
+async def test_an_ask_that_no_one_awaits_still_expires(system):
+    options = {"ask_id": itemgetter("id"), "max_asks": 1}
+    channel, _, other_end, far = await pair(system, [Lines, Json], **options)
+    forgotten, second = channel.ask({"id": 1}, timeout=0.01), channel.ask({"id": 2})
+    other_end.write((await take(far, 2))[1])
+    assert [await outcome(forgotten), await second] == [TimeoutError, {"id": 2}]

@@ -119,3 +119,18 @@ async def test_a_thousand_connections_come_and_go(system):
             peer.sock.shutdown(socket.SHUT_WR)
         errors = [await watch.closed.get() for _ in peers]
     assert errors.count(None) == 500
+
+
+async def test_a_request_that_waits_for_a_busy_actor_is_not_timed_out(system):
+    class Busy(Echo):
+        async def hold(self, gate):
+            await gate()
+
+    gate = Gate()
+    server = await system.listen(Busy, "tcp://:0", Watch(), read_timeout=0.02)
+    server.workers[0].tell(Busy.hold, gate)
+    await gate.reached.wait()
+    with peer_of(server) as peer:
+        await peer.send(b"patient")
+        asyncio.get_running_loop().call_later(0.08, gate.open)
+        assert await peer.read(7) == b"patient"

@@ -74,14 +74,23 @@ async def test_a_codec_that_cannot_hand_over_its_input_stays(system):
         assert await peer.finish(b"as before") == b"as before"
 
 
-async def test_a_client_changes_its_codec_after_a_barrier(system):
+async def test_a_change_that_would_lose_an_upper_codecs_input_is_refused(system):
+    watch = Watch()
+    server = await system.listen(Switcher, "tcp://:0", watch, codec=[LengthPrefixed, Lines])
+    with peer_of(server) as peer:
+        await peer.send(framed(b"frames\nmore\n"))
+        assert "Lines holds input" in str(await watch.closed.get())
+
+
+@pytest.mark.parametrize("wait", [lambda reply: reply, asyncio.ensure_future])
+async def test_a_client_changes_its_codec_after_a_barrier(system, wait):
     class Eager(ChannelsActor):
         def on_message(self, channel, data):
             return b"ok\n" + framed(b"\xff\n")
 
     watch, server = Watch(), await system.listen(Eager, "tcp://:0")
     channel = await system.spawn(Watched, watch).ask(Watched.dial, server.address, {"codec": Lines})
-    assert await channel.ask("frames", barrier=True) == "ok"
+    assert await wait(channel.ask("frames", barrier=True)) == "ok"
     channel.set_codec(LengthPrefixed)
     assert await watch.messages.get() == b"\xff\n"
 
@@ -227,3 +236,15 @@ async def test_a_stream_that_its_asker_drops_does_not_block_the_channel(system):
     channel = await client.ask(Watched.dial, server.address, {"codec": Uploads})
     await channel.ask(b"a\n")
     assert await (await channel.ask(b"b\n")).read() == b"bb"
+
+
+async def test_a_flood_that_the_codec_answers_itself_pauses_reading(system):
+    class Loud(Lines):
+        def parse(self):
+            return Send(self.take_until(b"\n") * 2)
+
+    with peer_of(
+        await system.listen(Watched, "tcp://:0", Watch(), codec=Loud, write_limit=10**5)
+    ) as peer:
+        count = await peer.flood(b"x" * 999 + b"\n")
+        assert len(await peer.read(count // 1000 * 1998)) == count // 1000 * 1998

@@ -148,3 +148,53 @@ async def test_a_source_that_stands_still_cannot_keep_a_channel(system, how):
             assert type(error) is (WriteLimitExceeded if how == "pile up" else TimeoutError)
         if how != "the peer leaves":
             assert await outcome(peer.read()) is ConnectionResetError
+
+
+async def test_a_source_may_be_ended_by_on_eof(system):
+    class Relay(Watched):
+        def on_open(self, channel):
+            self.pieces = asyncio.Queue()
+            channel.write(self._relay())
+
+        async def _relay(self):
+            while piece := await self.pieces.get():
+                yield piece
+
+        def on_message(self, channel, data):
+            self.pieces.put_nowait(data)
+
+        def on_eof(self, channel):
+            self.pieces.put_nowait(None)
+            channel.close()
+
+    with peer_of(await system.listen(Relay, "tcp://:0", Watch())) as peer:
+        assert await peer.finish(b"relayed") == b"relayed"
+
+
+async def test_behind_a_source_one_message_may_be_large_and_a_close_is_final(system, big):
+    watch = Watch()
+    with peer_of(await system.listen(Watched, "tcp://:0", watch, write_limit=100_000)) as peer:
+        channel = await watch.opened.get()
+        channel.write(Many(File(big, 0, 9), b"head", DATA, Close(), b"never"))
+        channel.write(b"nor this")
+        assert await peer.read() == DATA[:9] + b"head" + DATA
+
+
+async def test_reading_pauses_while_writes_pile_up_behind_a_source(system):
+    gate = Gate()
+
+    class Copier(Watched):
+        def on_open(self, channel):
+            channel.write(self._late())
+
+        async def _late(self):
+            await gate()
+            yield b""
+
+        def on_message(self, channel, data):
+            channel.write(data)
+
+    with peer_of(await system.listen(Copier, "tcp://:0", Watch(), write_limit=300_000)) as peer:
+        count = await peer.flood(bytes(65536))
+        gate.open()
+        assert len(await peer.read(count)) == count

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("transport")
 
 
 class Careful(Watched):
-    def on_error(self, channel, error):
+    def on_datagram_error(self, channel, error):
         self.watch.messages.put_nowait(error)
 
 
@@ -103,6 +103,7 @@ async def test_what_cannot_be_a_datagram_is_refused_at_the_write(system):
         (Datagram("text", here), TypeError, "cannot write str"),
         (Datagram(bytes(65508), here), ValueError, "65507 bytes at most"),
         (Datagram(b"", ("localhost", 1)), ValueError, "numeric IPv4"),
+        (Datagram(b"", (*here, 0, 0)), ValueError, "numeric IPv4"),
         (Datagram(b"", ("127.0.0.1", 70000)), ValueError, "bad port"),
     ]:
         with pytest.raises(error, match=cause):
@@ -171,3 +172,20 @@ async def test_the_port_outlives_a_restart_and_is_free_after_the_close(system, l
     await server.close()
     with udp(server.port):
         assert logs.take("on purpose")
+
+
+async def test_a_slow_call_does_not_hold_up_other_replies(system):
+    gate = Gate()
+
+    class Mixed(ChannelsActor):
+        async def on_message(self, channel, datagram):
+            await (gate() if datagram.data == b"slow" else asyncio.sleep(0))
+            return datagram
+
+    server = await system.listen(Mixed, "udp://:0", inflight=3)
+    with udp() as sock:
+        for data in (b"slow", *[b"quick"] * 5):
+            sock.sendto(data, ("127.0.0.1", server.port))
+        assert [await receive(sock) for _ in range(5)] == [b"quick"] * 5
+        gate.open()
+        assert await receive(sock) == b"slow"
