@@ -67,7 +67,7 @@ def test_rooms_keep_their_own_members_and_history(chat):
     eve.send("alone")
     assert heard(eve, 2) == [("joined", "Eve", ["Eve"]), ("said", "Eve", "alone")]
     assert chat.interrupt() == ""
-    assert [close_code(ada), close_code(eve)] == [1000, 1000]
+    assert [close_code(ada), close_code(eve)] == [1001, 1001]
 
 
 def test_what_the_chat_refuses(chat):

@@ -75,7 +75,7 @@ class Framer:
         return data
 
     def commit(self) -> None:
-        """`parse` has kept what it took so far, and will go on from here when it is called again."""
+        """`parse` has kept what it took so far, and goes on from here when it is called again."""
         self._start = self._position
         self._committed = True
 

@@ -160,10 +160,10 @@ class Session(Lifespan):
         elif self.feed_lent and self.feed is not None and self.held is None:
             self.skip_now(self.feed)
         while self.upcoming is NOTHING:
+            if self.is_flooded():
+                return False
             if not self.decode_one():
                 return self.step_without_input()
-            if self.upcoming is NOTHING and self.is_flooded():
-                return False
         if (self.upcoming_bars and self.inflight) or self.must_wait_for_peer():
             return False
         self.barred = self.upcoming_bars
@@ -189,8 +189,10 @@ class Session(Lifespan):
         return (self.accepted or self.replied) and self.link.is_full()
 
     def is_flooded(self) -> bool:
-        """The codec's own answers, such as pongs, have filled the write buffer."""
-        if self.link.tally.size < self.link.high_water or self.closing or self.draining:
+        """Decoding waits too, since a codec may answer by itself, as with a pong."""
+        if self.link.tally.size < self.link.high_water:
+            return False
+        if self.closing or self.draining or self.link.peer_ended:
             return False
         return self.accepted and self.has_input() and self.link.is_full()
 
