@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import random
+import resource
 import select
 import signal
 import socket
@@ -270,6 +271,18 @@ def test_closing_a_listener_frees_its_port_and_what_it_has_just_accepted(driver,
             assert client.recv(1) == b""
     assert driver.comes_to_rest()
     assert listener.events == ["accepted"] * (moment == "in a callback") + ["closed"]
+
+
+def test_a_descriptor_limit_that_was_raised_after_listening_counts(driver):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 10, limits[1]))
+    try:
+        listener, address = listener_on(driver)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    for _ in range(30):
+        driver.enter_context(socket.create_connection(address))
+    driver.until(lambda: listener.events == ["accepted"] * 30)
 
 
 def test_a_burst_of_connections_is_reported_over_several_polls(driver):

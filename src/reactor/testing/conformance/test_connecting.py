@@ -233,16 +233,20 @@ def test_listening_from_threaded_code(transport):
 
 
 async def test_running_out_of_descriptors_backs_off_and_recovers(system, logs):
-    server = await system.listen(Echo, "tcp://:0", Watch())
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with peer_of(server) as peer:
-        os.close(lowest_free := os.dup(0))
-        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))
-        try:
-            before = time.process_time()
-            await asyncio.sleep(0.25)
-            assert time.process_time() - before < 0.05
-        finally:
-            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with contextlib.ExitStack() as stack, contextlib.ExitStack() as hoard:
+        # Before listening, as an accept that is under way may keep the limit that it began with.
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 50, limits[1]))
+        server = await system.listen(Echo, "tcp://:0", Watch())
+        with contextlib.suppress(OSError):
+            while True:
+                last = hoard.enter_context(socket.socket())
+        last.close()  # for the peer
+        peer = stack.enter_context(peer_of(server))
+        before = time.process_time()
+        await asyncio.sleep(0.25)
+        assert time.process_time() - before < 0.05
+        hoard.close()
         assert await peer.finish(b"x") == b"x"
     assert len(logs.take("Too many open files")) == 1

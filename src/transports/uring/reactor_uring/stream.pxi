@@ -7,6 +7,9 @@
 # Small writes are copied to the stage and queued; large ones are sent at once. No send waits in the
 # kernel, so it never holds the core's buffers and never starts a worker thread.
 
+from libc.errno cimport EMFILE
+
+from resource import RLIMIT_NOFILE, getrlimit
 from socket import socket
 
 
@@ -26,6 +29,7 @@ cdef class UringStream(UringRegistration):
     cdef object handle, received
     cdef size_t read_size
     cdef bint accepting, connecting
+    cdef object descriptor_limit  # an ACCEPT keeps the one that it began with
     cdef list unsent  # the flush that is under way
     cdef bint blocked  # and it has found no room
 
@@ -40,6 +44,7 @@ cdef class UringStream(UringRegistration):
         if self.arrivals is None:
             self.arrivals = []
         self.accepting = True
+        self.descriptor_limit = getrlimit(RLIMIT_NOFILE)
         self.update_requests()
 
     def connect(self, address):
@@ -127,7 +132,9 @@ cdef class UringStream(UringRegistration):
         return True
 
     cdef int note(self, Kind kind, int result, char *buffer) except -1:
-        if result < 0 and not self.error and not is_harmless(kind, result):
+        if result == -EMFILE and self.descriptor_limit != (limit := getrlimit(RLIMIT_NOFILE)):
+            self.descriptor_limit = limit
+        elif result < 0 and not self.error and not is_harmless(kind, result):
             self.error = -result
         if kind == SEND:
             self.send_result = result
