@@ -12,7 +12,7 @@ ROOTS = {"reactor": "src", "reactor_nio": "src/transports/nio"}
 INLINED = {
     "reactor._core.primitives",
     "reactor.codecs._http.scan",
-    "reactor.codecs._resp_primitives",
+    "reactor.codecs._resp.primitives",
     "reactor.codecs._websocket.primitives",
 }
 C_FLAGS = ["-O3", "-g0", "-fno-plt", "-finline-limit=1200", "-Werror=incompatible-pointer-types"]

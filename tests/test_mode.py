@@ -16,7 +16,7 @@ def hot_modules():
     for package in (reactor, reactor_nio):
         root = Path(package.__file__).parent
         for declarations in root.rglob("*.pxd"):
-            if declarations.stem not in ("primitives", "scan", "_resp_primitives"):
+            if declarations.stem not in ("primitives", "scan"):
                 parts = declarations.relative_to(root.parent).with_suffix("").parts
                 yield importlib.import_module(".".join(parts))
 

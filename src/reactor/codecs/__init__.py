@@ -7,7 +7,7 @@ from reactor.codecs._http.server import Http
 from reactor.codecs._http.status import HttpError
 from reactor.codecs._length_prefixed import LengthPrefixed
 from reactor.codecs._lines import Lines
-from reactor.codecs._resp import Resp
+from reactor.codecs._resp.server import Resp
 from reactor.codecs._websocket.closing import WebSocketClosed
 from reactor.codecs._websocket.codec import WebSocket, WebSocketRefused
 from reactor.net import Codec, CodecError

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from reactor.codecs import _resp_encoder as encoder
-from reactor.codecs import _resp_primitives as primitives
-from reactor.codecs import _resp_values as values
 from reactor.codecs._framer import check_limit
-from reactor.codecs._resp_client import RespClient
-from reactor.codecs._resp_inline import split_inline
-from reactor.codecs._resp_reader import RespReader
+from reactor.codecs._resp import encoder, primitives, values
+from reactor.codecs._resp.client import RespClient
+from reactor.codecs._resp.inline import split_inline
+from reactor.codecs._resp.reader import RespReader
 from reactor.net import Codec, CodecError, Stopping
 
 # Copies, which the compiled module reaches without a lookup.
@@ -36,12 +34,12 @@ class Resp(RespReader):
     """
 
     # Imported, not assigned, so that type checkers accept `Resp.Error` in an annotation.
-    from reactor.codecs._resp_values import Attributed as Attributed
-    from reactor.codecs._resp_values import Error as Error
-    from reactor.codecs._resp_values import Hello as Hello
-    from reactor.codecs._resp_values import Push as Push
-    from reactor.codecs._resp_values import Simple as Simple
-    from reactor.codecs._resp_values import Verbatim as Verbatim
+    from reactor.codecs._resp.values import Attributed as Attributed
+    from reactor.codecs._resp.values import Error as Error
+    from reactor.codecs._resp.values import Hello as Hello
+    from reactor.codecs._resp.values import Push as Push
+    from reactor.codecs._resp.values import Simple as Simple
+    from reactor.codecs._resp.values import Verbatim as Verbatim
 
     OK = values.OK
     NULL = values.Null.NULL

@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor.codecs cimport _resp_primitives as primitives
+from reactor.codecs._resp cimport primitives
 
 cdef object OK, NULL_ARRAY, SIMPLE, ATTRIBUTED, DONE, NIL
 

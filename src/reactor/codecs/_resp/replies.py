@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from reactor.codecs import _framer as framer
-from reactor.codecs import _resp_values as values
-from reactor.codecs._resp_reader import RespReader
+from reactor.codecs._resp import values
+from reactor.codecs._resp.reader import RespReader
 from reactor.net import CodecError
 
 # Copies, which the compiled module reaches without a lookup.

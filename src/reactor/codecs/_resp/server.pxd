@@ -1,8 +1,8 @@
 cimport cython
 
-from reactor.codecs cimport _resp_encoder as encoder
-from reactor.codecs cimport _resp_primitives as primitives
-from reactor.codecs._resp_reader cimport RespReader
+from reactor.codecs._resp cimport encoder
+from reactor.codecs._resp cimport primitives
+from reactor.codecs._resp.reader cimport RespReader
 
 cdef object HELLO, PUSH
 cdef Py_ssize_t SHORT_COMMAND, SHORT_NAME, NAME_SLOTS, TLS_HANDSHAKE

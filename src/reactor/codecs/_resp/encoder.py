@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
-from reactor.codecs import _resp_primitives as primitives
-from reactor.codecs import _resp_values as values
+from reactor.codecs._resp import primitives, values
 
 # Copies, which the compiled module reaches without a lookup.
 OK = values.OK

@@ -1,7 +1,7 @@
 cimport cython
 
 from reactor.codecs cimport _framer as framer
-from reactor.codecs._resp_reader cimport RespReader
+from reactor.codecs._resp.reader cimport RespReader
 
 cdef object OK, PUSH, OPENED
 cdef Py_ssize_t STREAMED, MAX_BIG_KEYS

@@ -11,9 +11,8 @@ from collections import deque
 from typing import Any
 
 from reactor.codecs import _framer as framer
-from reactor.codecs import _resp_encoder as encoder
-from reactor.codecs import _resp_values as values
-from reactor.codecs._resp_replies import ReplyReader
+from reactor.codecs._resp import encoder, values
+from reactor.codecs._resp.replies import ReplyReader
 
 PUSH = values.Push  # a copy, which the compiled module reaches without a lookup
 SWALLOWED = object()  # a confirmation that is not its command's last

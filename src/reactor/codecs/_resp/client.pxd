@@ -1,8 +1,8 @@
 cimport cython
 
 from reactor.codecs cimport _framer as framer
-from reactor.codecs cimport _resp_encoder as encoder
-from reactor.codecs._resp_replies cimport ReplyReader
+from reactor.codecs._resp cimport encoder
+from reactor.codecs._resp.replies cimport ReplyReader
 
 cdef object PUSH, SWALLOWED
 cdef frozenset WATCHED
