@@ -4,7 +4,9 @@ redis-cli -p 6380 set greeting hello ex 60
 redis-benchmark -p 6380 -t set,get,incr,mset -P 16
 
 Keys are dealt over shards, and each shard is an entity. A command on one key is atomic. One on
-several keys is not: another client may see it half done.
+several keys is not: another client may see it half done. Nor is a transaction: MULTI queues
+commands and EXEC runs them in order, but those of other clients may come between. There is no
+WATCH.
 """
 
 import asyncio
@@ -23,6 +25,8 @@ from reactor.codecs import Resp
 from reactor.net import Channel, ChannelsActor, Close, Many
 
 SHARDS = 16
+MAX_QUEUED = 1_000_000  # commands in one transaction
+NEVER_QUEUED = (b"MULTI", b"EXEC", b"DISCARD", b"QUIT")
 INTEGER = re.compile(rb"0|-?[1-9]\d{0,18}")
 UNITS = {b"EX": 1.0, b"PX": 0.001}
 
@@ -112,25 +116,55 @@ def command(fewest: int, most: float = math.inf) -> Callable[[Any], Any]:
     return register
 
 
+def method_for(words: list[bytes]) -> Callable[..., Any]:
+    found = COMMANDS.get(words[0].upper())
+    if found is None:
+        raise Resp.Error(b"ERR unknown command '%b'" % words[0][:128])
+    method, fewest, most = found
+    if not fewest < len(words) <= most + 1:
+        raise wrong_count(words[0].lower().decode())
+    return method
+
+
+class Transaction:
+    """The commands since MULTI. If one is refused, none of them will run."""
+
+    def __init__(self) -> None:
+        self.commands: list[list[bytes]] = []
+        self.spoiled = False
+
+    def add(self, words: list[bytes]) -> object:
+        if words[0].upper() == b"HELLO":  # the protocol cannot change inside the reply to EXEC
+            raise Resp.Error("ERR Command not allowed inside a transaction")
+        if len(self.commands) >= MAX_QUEUED:
+            raise Resp.Error(f"ERR a transaction holds at most {MAX_QUEUED} commands")
+        self.commands.append(words)
+        return Resp.Simple("QUEUED")
+
+
 class Front(ChannelsActor):
     """Serves the connections. It keeps no data, and asks the shards."""
 
     def on_start(self) -> None:
         shards = self.system.entities(Shard)
         self.shards = [shards[number] for number in range(SHARDS)]
+        self.transactions: dict[Channel, Transaction] = {}
 
     async def on_message(self, channel: Channel, words: list[bytes]) -> object:
-        found = COMMANDS.get(words[0].upper())
-        if found is None:
-            return Resp.Error(b"ERR unknown command '%b'" % words[0][:128])
-        method, fewest, most = found
-        if not fewest < len(words) <= most + 1:
-            return wrong_count(words[0].lower().decode())
+        transaction = self.transactions.get(channel)
         try:
+            method = method_for(words)
+            if transaction and words[0].upper() not in NEVER_QUEUED:
+                return transaction.add(words)
             reply = await method(self, channel, *words[1:])
         except Resp.Error as error:
+            if transaction:
+                transaction.spoiled = True
             return error  # raised from here, it would close the connection
         return Resp.NULL if reply is None else reply
+
+    def on_close(self, channel: Channel, error: BaseException | None) -> None:
+        self.transactions.pop(channel, None)
 
     def _shard(self, key: bytes) -> Ref[Shard]:
         return self.shards[zlib.crc32(key) % SHARDS]
@@ -179,6 +213,28 @@ class Front(ChannelsActor):
     @command(1, 1)
     def _ttl(self, channel: Channel, key: bytes) -> object:
         return self._shard(key).ask(Shard.ttl, key)
+
+    @command(0, 0)
+    async def _multi(self, channel: Channel) -> object:
+        if channel in self.transactions:  # not raised: in Redis this spoils nothing
+            return Resp.Error("ERR MULTI calls can not be nested")
+        self.transactions[channel] = Transaction()
+        return Resp.OK
+
+    @command(0, 0)
+    async def _exec(self, channel: Channel) -> object:
+        transaction = self.transactions.pop(channel, None)
+        if transaction is None:
+            raise Resp.Error("ERR EXEC without MULTI")
+        if transaction.spoiled:
+            raise Resp.Error("EXECABORT Transaction discarded because of previous errors.")
+        return [await self.on_message(channel, words) for words in transaction.commands]
+
+    @command(0, 0)
+    async def _discard(self, channel: Channel) -> object:
+        if self.transactions.pop(channel, None) is None:
+            raise Resp.Error("ERR DISCARD without MULTI")
+        return Resp.OK
 
     @command(0, 1)
     async def _ping(self, channel: Channel, text: bytes = Resp.Simple("PONG")) -> object:

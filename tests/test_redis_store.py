@@ -1,6 +1,7 @@
 """`examples/redis_store.py`, driven by Redis's own clients."""
 
 import csv
+import runpy
 import signal
 import socket
 import subprocess
@@ -9,8 +10,9 @@ import tempfile
 
 import pytest
 
+from reactor.codecs import Resp
 from resp_support import redis_server
-from support import ROOT, python, script
+from support import ROOT, peer_of, python, script
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +79,26 @@ hello 4
 select 0
 client setname me
 config get SAVE
-del d new top text
+exec
+discard
+multi
+exec
+multi
+set t 1
+multi
+incr t
+incr text
+get none
+exec
+multi
+incr t
+discard
+multi
+incr t
+get
+exec
+get t
+del d new top text t
 """
 
 
@@ -122,6 +143,8 @@ def test_redis_py(port, protocol):
         assert counts[1::2] == list(range(1, 201)) and deleted == 2
         assert "not an integer" in str(not_a_number) and "unknown command" in str(unknown)
 
+        assert client.pipeline().set("t", 1).incr("t").delete("t").execute() == [True, 2, 1]
+
         client.set("brief", 1, px=20)
         while client.exists("brief"):
             pass
@@ -137,3 +160,21 @@ def test_a_person_types_and_quits(port):
         answer = file.read()
     assert answer.startswith(b"$3\r\na b\r\n-ERR unknown command 'x  +OK'\r\n%6\r\n")
     assert answer.endswith(b"_\r\n+OK\r\n")
+
+
+def test_a_transaction_that_is_spoiled_or_left_open_changes_nothing(port):
+    with socket.create_connection(("127.0.0.1", port)) as sock, sock.makefile("rb") as file:
+        sock.sendall(b"multi\nset left 1\nhello 3\nexec\nmulti\nset left 2\nquit\n")
+        codes = [line.split()[0] for line in file]
+    assert codes == [b"+OK", b"+QUEUED", b"-ERR", b"-EXECABORT", b"+OK", b"+QUEUED", b"+OK"]
+    assert run("redis-cli", "-p", port, "exists", "left") == "0\n"
+
+
+async def test_a_transaction_has_a_limit(system):
+    store = runpy.run_path(ROOT / "examples/redis_store.py")
+    store["Transaction"].add.__globals__["MAX_QUEUED"] = 1
+    server = await system.listen(store["Front"], "tcp://127.0.0.1:0", codec=Resp)
+    with peer_of(server) as peer:
+        replies = (await peer.finish(b"multi\nping\nping\nexec\n")).splitlines()
+    assert replies[1:3] == [b"+QUEUED", b"-ERR a transaction holds at most 1 commands"]
+    assert replies[3].startswith(b"-EXECABORT")
