@@ -162,3 +162,18 @@ def test_switching_protocols(method, target, data):
     declined = client(request, GET)
     assert len(declined.feed(OK.replace(b"200", b"403") + OK)) == 2
     assert len(seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        (b"Upgrade: lines\r\n", "101 lacks Connection: Upgrade"),
+        (b"Upgrade: lines\r\nContent-Length: 1\r\n", "101 lacks Connection: Upgrade"),
+        (b"Connection: Upgrade\r\n", "101 lacks an Upgrade header"),
+        (b"Upgrade lines\r\n", "the head is malformed"),
+    ],
+)
+def test_a_faulty_101_is_refused_for_its_cause(fields, cause):
+    channel = client(Request("GET", "/", {"Upgrade": "lines"}))
+    assert channel.feed(b"HTTP/1.1 101 Switching Protocols\r\n%b\r\n" % fields) == []
+    assert cause in str(channel.error)

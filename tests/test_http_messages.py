@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections.abc import Mapping
 from functools import partial
 from http import HTTPStatus
 
@@ -21,6 +22,8 @@ def test_headers_match_in_any_case_and_keep_repeats():
     assert headers.items() == [("set-cookie", "a=1"), ("x-count", "3"), ("set-cookie", "b=é")]
     assert (list(headers), len(headers)) == (["set-cookie", "x-count"], 2)
     assert dict(headers) == {"set-cookie": "a=1, b=é", "x-count": "3"}
+    assert isinstance(headers, Mapping)
+    assert headers.values() == ["a=1, b=é", "3"]
     with pytest.raises(KeyError, match="absent"):
         headers["absent"]
 
@@ -28,6 +31,7 @@ def test_headers_match_in_any_case_and_keep_repeats():
 def test_a_changed_copy_of_headers():
     headers = Headers({"A": "1", "B": "2", "C": "3"})
     assert headers | {"a": "9", "b": None, "D": ""} == Headers({"c": "3", "a": "9", "d": ""})
+    assert (headers | {b"a": b"9"}).get_all("a") == ["9"]
     assert headers == Headers(headers) != Headers()
 
 
@@ -69,6 +73,7 @@ def test_a_header_cannot_break_out_of_its_line(make, name, value, cause):
         (lambda: Response(404), TypeError, "not int"),
         (lambda: Response(None), TypeError, "not NoneType"),
         (lambda: Response(status="200"), ValueError, "100 to 599"),
+        (lambda: Response(status=103), ValueError, "send it with Http.inform"),
         (lambda: Response(status=600), ValueError, "100 to 599"),
         (lambda: Response(b"x", 204), ValueError, "cannot have a body"),
         (lambda: Response(headers="A: b"), TypeError, "not one string"),

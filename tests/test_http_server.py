@@ -293,7 +293,7 @@ def test_barriers():
 @pytest.mark.parametrize("request_", [GET, OLD_KEPT])
 def test_an_interim_response_leaves_the_request_open(request_):
     channel = asked(request_)
-    channel.write(Response(status=103, headers={"Link": "</a>"}))
+    Http.inform(channel, 103, {"Link": "</a>"})
     hint = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
     assert channel.take_output() == (hint if request_ is GET else b"")
     channel.write(OK)
@@ -485,3 +485,41 @@ def test_a_connection_leaves_nothing_for_the_collector():
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+def test_a_hint_is_not_put_before_the_response_to_another_request():
+    channel = server()
+    assert len(channel.feed(GET + GET)) == 2
+    Http.inform(channel, 103, {"Link": "</second>"})
+    assert channel.take_output() == b""
+
+
+@pytest.mark.parametrize("status", [99, 101, 200, "103"])
+def test_only_an_interim_status_informs(status):
+    with pytest.raises(ValueError, match="an interim status"):
+        Http.inform(asked(), status)
+
+
+def test_a_target_may_hold_utf8_as_curl_sends_it():
+    typed = "POST /é?q=Zoë HTTP/1.1\r\nHost: h\r\nContent-Length: 2\r\n\r\nhi".encode()
+    first, second, third = server().feed(typed + typed + GET)
+    assert (first.target, first.path, first.query) == ("/é?q=Zoë", "/é", {"q": "Zoë"})
+    assert (second.body, third.path) == (b"hi", "/")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        head(line="GÉT / HTTP/1.1"),
+        head(line="GET é HTTP/1.1"),
+        head(line="GET http://é/ HTTP/1.1"),
+        head(line="CONNECT é:1 HTTP/1.1"),
+        head(line="GET /é\0 HTTP/1.1"),
+        head(line="GET /é é HTTP/1.1"),
+        head("Né: 1", line="GET /é HTTP/1.1"),
+        head("A: \rb", line="GET /é HTTP/1.1"),
+    ],
+)
+def test_bytes_past_ascii_excuse_no_other_fault(data):
+    channel = server()
+    assert (channel.feed(data), channel.error.status) == ([], 400)

@@ -364,3 +364,12 @@ async def test_a_response_that_is_cut_off_does_not_look_complete(
     else:
         with pytest.raises((HttpError, ChannelClosed, ConnectionError)):
             await fetching
+
+
+async def test_a_1xx_as_the_reply_does_not_shift_the_later_responses(system, logs):
+    def handle(request):
+        return Response(status=103) if request.path == "/hint" else name_path(request)
+
+    with peer_of(await serve(system, handle)) as peer:
+        assert statuses(await peer.finish(head("GET /hint") + head("GET /b"))) == [500]
+    assert logs.take("send it with Http.inform")

@@ -199,6 +199,7 @@ def test_bad_options_are_named(options, words):
         ({"Sec-WebSocket-Accept": "A" * 27 + "="}, "does not match our key"),
         ({"Sec-WebSocket-Accept": None}, "does not match our key"),
         ({"Upgrade": "h2c"}, "lacks Upgrade: websocket"),
+        ({"Connection": "keep-alive"}, "lacks Connection: Upgrade"),
         ({"Connection": "keep-alive"}, "Upgrade"),
         ({"Sec-WebSocket-Extensions": "permessage-deflate"}, "extension 'permessage-deflate'"),
         ({"Sec-WebSocket-Protocol": "v3"}, "subprotocol 'v3', unasked"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -146,4 +147,12 @@ class Framer:
 def check_limit(name: str, value: Any) -> int:
     if type(value) is not int or not 1 <= value < 2**62:
         raise ValueError(f"{name} must be a positive integer, got {value!r}")
+    return value
+
+
+def check_seconds(name: str, value: Any) -> float | None:
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < math.inf
+    ):
+        raise ValueError(f"{name} must be a positive number of seconds or None, got {value!r}")
     return value

@@ -22,6 +22,7 @@ cdef class HttpClient(Reader):
     cdef _error(self, int status, str text)
     @cython.locals(partial=bytearray)
     cdef _on_partial_head(self)
+    cdef _on_parser_error(self, bytes head, error)
     cdef _check_turn(self)
     @cython.locals(request=Request, response=Response, headers=Headers, code=int, length=Py_ssize_t)
     cdef _on_head(self, bytes head)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from httptools import HttpResponseParser
+from httptools import HttpParserError, HttpResponseParser
 
 from reactor.codecs._http import grammar, scan
 from reactor.codecs._http.headers import Headers
@@ -88,6 +88,12 @@ class HttpClient(Reader):
         if not b"HTTP/1.".startswith(partial[:7]):
             raise self._error(502, "the status line is malformed")
 
+    def _on_parser_error(self, head: bytes, error: HttpParserError) -> None:
+        # The parser stops after any good 101. Without the headers that `_switch` asks for, it
+        # reports that as an error.
+        if not (head.startswith(b"101", 9) and str(error).startswith("Pause on")):
+            Reader._on_parser_error(self, head, error)
+
     def _check_turn(self) -> None:
         """What comes unasked must not pass for the answer to a later request."""
         if self._switched:
@@ -135,8 +141,13 @@ class HttpClient(Reader):
         return response
 
     def _switch(self, request: Request, response: Response) -> Response:
-        if response._status == 101 and not request._headers._has_upgrade:
-            raise self._error(502, "status 101 to a request that asked for no upgrade")
+        if response._status == 101:  # RFC 9110 §7.8
+            if not request._headers._has_upgrade:
+                raise self._error(502, "status 101 to a request that asked for no upgrade")
+            if not response._headers._has_upgrade:
+                raise self._error(502, "the server's 101 lacks an Upgrade header")
+            if not response._headers._upgrades:
+                raise self._error(502, "the server's 101 lacks Connection: Upgrade")
         self._switched = True
         self._taken = None
         if request._upgrade is not None:  # called now, so that its error reaches the asker

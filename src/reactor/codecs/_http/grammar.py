@@ -16,9 +16,13 @@ VALUE_BYTES = _table(_VISIBLE + b" \t" + bytes(range(0x80, 0x100)))  # RFC 9110 
 HOST_BYTES = _table(_ALPHANUMERIC + b"-._~!$&'()*+,;=%:[]")  # RFC 3986 §3.2.2
 PLAIN_PATH_BYTES = _table(_VISIBLE.translate(None, b"%?#"))
 
+# For `bytes.translate`. A bracket may stand in a path or a query, and not in a method.
+BRACKETS_PAST_ASCII = bytes(range(0x80)) + b"[" * 0x80
+
 _TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 _VALUE = rb"[\t -~\x80-\xff]*"
 
+TOKEN = re.compile(_TOKEN.decode())
 REQUEST_LINE = re.compile(_TOKEN + rb" +[^ ]+ +HTTP/\d\.\d\r\n")
 ABSOLUTE_TARGET = re.compile(rb"https?://([-\w.~!$&'()*+,;=%:\[\]]+)(?=[/?#]|\Z)", re.IGNORECASE)
 STATUS_LINE = re.compile(rb"HTTP/1\.[01] [1-9]\d\d(?: " + _VALUE + rb")?\r\n")

@@ -129,6 +129,10 @@ class Headers:
     def keys(self) -> list[str]:
         return list(dict(self.items()))
 
+    def values(self) -> list[str]:
+        """One for each of `keys`, as `get` gives it."""
+        return [self[name] for name in self.keys()]
+
     def __getitem__(self, name: str) -> str:
         values = self.get_all(name)
         if not values:
@@ -147,7 +151,7 @@ class Headers:
     def __or__(self, other: Headers | Mapping[str, Any]) -> Headers:
         """A copy in which the fields of `other` replace those of their names. None removes one."""
         changes = list(other.items())
-        names = {name.lower() for name, _ in changes}
+        names = {_encoded(name, name).decode("latin-1").lower() for name, _ in changes}
         kept = [field for field in self.items() if field[0] not in names]
         return Headers(kept + [field for field in changes if field[1] is not None])
 
@@ -162,6 +166,9 @@ class Headers:
 
     def __repr__(self) -> str:
         return f"Headers({self.items()!r})"
+
+
+Mapping.register(Headers)  # other libraries take whatever is not one for a list of pairs
 
 
 def _lines_of(fields: Any) -> bytes:

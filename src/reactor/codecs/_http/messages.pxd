@@ -45,3 +45,4 @@ cdef class Response(Message):
 
 @cython.locals(target=bytes)
 cdef bytes _target_of(path)
+cdef bytes _interim_head(status, Headers headers)

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote, unquote_to_bytes
 from reactor.codecs._http import grammar, scan
 from reactor.codecs._http.bodies import Outflow
 from reactor.codecs._http.headers import Headers
-from reactor.codecs._http.status import PHRASES
+from reactor.codecs._http.status import PHRASES, STATUS_LINES
 from reactor.net import File, Many
 
 Body = bytes | bytearray | memoryview | str | File | AsyncIterable[Any]
@@ -241,6 +241,8 @@ class Response(Message):
         if not isinstance(status, int) or status < 100 or status > 599:
             raise ValueError(f"a status is a number from 100 to 599, got {status!r}")
         self._status = status
+        if self._status < 200 and self._status != 101:
+            raise ValueError(f"status {status:d} answers no request: send it with Http.inform")
         self._start(b"", NO_HEADERS, False)
         self._fill(body, headers)
         if self._size and self._is_bodiless():
@@ -268,6 +270,19 @@ class Response(Message):
 
     def __repr__(self) -> str:
         return f"Response(status={self._status:d})"
+
+
+class Interim:
+    """A 1xx. It is no `Response`, so that a handler cannot return it and leave its request open."""
+
+    def __init__(self, status: int, fields: Fields | None) -> None:
+        if not isinstance(status, int) or not 100 <= status <= 199 or status == 101:
+            raise ValueError(f"an interim status is 100 or from 102 to 199, got {status!r}")
+        self.head = _interim_head(status, Headers(() if fields is None else fields))
+
+
+def _interim_head(status: int, headers: Headers) -> bytes:
+    return STATUS_LINES[status] + headers._lines_to_send() + b"\r\n"
 
 
 def fits_method(method: bytes, target: bytes) -> bool:

@@ -40,9 +40,10 @@ cdef class Reader:
     cdef bytes _take_lines(self)
     cdef Py_ssize_t _hold_rest(self) except -1
     cdef bytes _completed(self, bytes rest)
+    cdef _check_head(self, bytes head)
+    cdef _on_parser_error(self, bytes head, error)
     @cython.locals(headers=Headers)
     cdef Headers _checked_headers(self, bytes head, Py_ssize_t start)
-    cdef _refusal(self, bytes head, error)
     @cython.locals(headers=Headers)
     cdef _check_coding(self, Message message)
     @cython.locals(streamed=bint)

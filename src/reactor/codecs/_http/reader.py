@@ -222,7 +222,7 @@ class Reader:
             self._partial = None
         return rest
 
-    def _checked_headers(self, head: bytes, start: int) -> Headers:
+    def _check_head(self, head: bytes) -> None:
         if self._feed is None:
             parser = self._new_parser()
             parser.set_dangerous_leniencies(lenient_keep_alive=True)  # `_last` decides that
@@ -232,16 +232,21 @@ class Reader:
         except HttpParserUpgrade:
             self._feed = None  # it would skip a body, and the upgrade may yet be declined
         except HttpParserError as error:
-            raise self._refusal(head, error) from None
+            self._feed = None
+            self._on_parser_error(head, error)
+
+    def _on_parser_error(self, head: bytes, error: HttpParserError) -> None:
+        """Raise the refusal. A role returns if the head is good after all."""
+        raise self._error(400, f"the head is malformed: {error}") from None
+
+    def _checked_headers(self, head: bytes, start: int) -> Headers:
+        self._check_head(head)
         headers = Headers.__new__(Headers)
         try:
             headers._survey(head, start, len(head) - 2)
         except ValueError as error:
             raise self._error(400, str(error)) from None
         return headers
-
-    def _refusal(self, head: bytes, error: HttpParserError) -> HttpError:
-        return self._error(400, f"the head is malformed: {error}")
 
     def _check_coding(self, message: Message) -> None:
         """RFC 9112 §6.1 and §6.3."""

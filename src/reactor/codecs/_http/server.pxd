@@ -29,7 +29,7 @@ cdef class Http(Reader):
         old=bint,
     )
     cdef Request _request_in(self, bytes head)
-    cdef _refusal(self, bytes head, error)
+    cdef _on_parser_error(self, bytes head, error)
     @cython.locals(headers=Headers)
     cdef Py_ssize_t _checked_length(self, Request request) except -2
     cdef _owe(self, int terms)
@@ -38,6 +38,7 @@ cdef class Http(Reader):
     cpdef bint is_barrier(self, message) except -1
     @cython.locals(response=Response, headers=Headers)
     cdef _encode(self, message)
+    cdef _encode_interim(self, bytes head)
     @cython.locals(second=Py_ssize_t)
     cdef bytes _date_for(self, Response response)
     @cython.locals(terms=int, code=int, last=bint, uninvited=bint, invites=bint)

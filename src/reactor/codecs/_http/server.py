@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from httptools import HttpParserError, HttpParserInvalidMethodError, HttpRequestParser
 
-from reactor.codecs._framer import check_limit
+from reactor.codecs._framer import check_limit, check_seconds
 from reactor.codecs._http import bodies, grammar, scan, status
 from reactor.codecs._http.client import HttpClient
-from reactor.codecs._http.messages import Request, Response, fits_method
+from reactor.codecs._http.messages import Fields, Interim, Request, Response, fits_method
 from reactor.codecs._http.reader import Reader
 from reactor.codecs._http.status import HttpError, date_field
-from reactor.net import Close, Deadline, Many, Piece, Send, Stopping, Switch
+from reactor.net import Channel, Close, Deadline, Many, Piece, Send, Stopping, Switch
 
 # The terms of a request: what its response must know of it.
 IS_HEAD = 1
@@ -64,8 +63,8 @@ class Http(Reader):
             check_limit("max_stream", max_stream),
             stream,
         )
-        self._head_timeout = _check_timeout("head_timeout", head_timeout)
-        self._body_timeout = _check_timeout("body_timeout", body_timeout)
+        self._head_timeout = check_seconds("head_timeout", head_timeout)
+        self._body_timeout = check_seconds("body_timeout", body_timeout)
         self._timing = False  # a `Deadline` is set
         self._body_mark = 0  # `_body_count` at that time
         self._owed = 0  # requests whose head has been read and that have no final response
@@ -79,6 +78,11 @@ class Http(Reader):
     def for_client(self, host: str) -> HttpClient:
         limits = self._max_line, self._max_head, self._max_headers, self._max_body, self._max_stream
         return HttpClient(host, limits, self._stream)
+
+    @staticmethod
+    def inform(channel: Channel, status: int, headers: Fields | None = None) -> None:
+        """From a handler, send a 1xx such as 103 ahead of the response that it will return."""
+        channel.write(Interim(status, headers))
 
     # Requests
 
@@ -171,10 +175,14 @@ class Http(Reader):
             raise HttpError(400, "the target is not of a form that the method allows")
         return request
 
-    def _refusal(self, head: bytes, error: HttpParserError) -> HttpError:
-        if isinstance(error, HttpParserInvalidMethodError) and grammar.REQUEST_LINE.match(head):
-            return HttpError(501, "the method is not known")
-        return Reader._refusal(self, head, error)
+    def _on_parser_error(self, head: bytes, error: HttpParserError) -> None:
+        line, ending, rest = head.partition(b"\n")
+        if not line.isascii():  # curl sends a query as it was typed, so check all but those bytes
+            self._check_head(line.translate(grammar.BRACKETS_PAST_ASCII) + ending + rest)
+        elif isinstance(error, HttpParserInvalidMethodError) and grammar.REQUEST_LINE.match(head):
+            raise HttpError(501, "the method is not known") from None
+        else:
+            Reader._on_parser_error(self, head, error)
 
     def _checked_length(self, request: Request) -> int:
         """Of the body, or -1 if it is chunked."""
@@ -222,6 +230,8 @@ class Http(Reader):
 
     def _encode(self, message: Any) -> Any:
         if not isinstance(message, Response):
+            if isinstance(message, Interim):
+                return self._encode_interim(message.head)
             raise TypeError(f"an HTTP server sends a Response, not {type(message).__name__}")
         response: Response = message
         if response._headers is None:
@@ -242,6 +252,10 @@ class Http(Reader):
         self._settle()
         return data
 
+    def _encode_interim(self, head: bytes) -> Any:
+        """A client takes it for the oldest request's, and HTTP/1.0 has none (RFC 9110 §15.2)."""
+        return head if self._owed == 1 and not self._terms & IS_OLD else Many()
+
     def _date_for(self, response: Response) -> bytes:
         if response._headers._has_date:
             return b""
@@ -258,9 +272,6 @@ class Http(Reader):
             return self._switch(response)
         if response._upgrade is not None:
             raise ValueError("upgrade= needs status 101, or a 2xx in answer to CONNECT")
-        if code < 200:  # RFC 9110 §15.2
-            fields = response._headers._lines_to_send()
-            return Many() if terms & IS_OLD else STATUS_LINES[code] + fields + b"\r\n"
         last = terms & IS_LAST != 0 or response._headers._closes
         uninvited = self._owed == 1 and self._invitation in self._due
         invites = uninvited and response._size < 0 and code < 300  # its body may read the request's
@@ -349,12 +360,6 @@ class Http(Reader):
 
     def _is_waiting_for_peer(self) -> bool:
         return self._is_inside_message() and self._owed == (self._body is not None)
-
-
-def _check_timeout(name: str, seconds: float | None) -> float | None:
-    if seconds is not None and not (isinstance(seconds, (int, float)) and 0 < seconds < math.inf):
-        raise ValueError(f"{name} must be a positive number of seconds or None, got {seconds!r}")
-    return seconds
 
 
 def _not_http(first: int) -> HttpError:

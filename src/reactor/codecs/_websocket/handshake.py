@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import math
 import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from reactor.codecs._framer import check_limit
+from reactor.codecs._framer import check_limit, check_seconds
+from reactor.codecs._http.grammar import TOKEN
 from reactor.codecs._http.headers import Headers
 from reactor.codecs._http.messages import Fields, Request, Response
 from reactor.codecs._websocket.frames import WebSocketFrames
@@ -22,7 +22,6 @@ GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 VERSION = "13"
 UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade"}
 KEY = re.compile(r"[A-Za-z0-9+/]{22}==")  # 16 bytes in base64
-TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 
 
 class Handshake:
@@ -47,8 +46,8 @@ class Handshake:
                 raise ValueError(f"{name!r} is not a valid name for a subprotocol")
         self._origins = OriginPolicy(_words("origins", origins))
         self._max_size = check_limit("max_size", max_size)
-        self._ping_interval = _seconds("ping_interval", ping_interval)
-        self._ping_timeout = _seconds("ping_timeout", ping_timeout)
+        self._ping_interval = check_seconds("ping_interval", ping_interval)
+        self._ping_timeout = check_seconds("ping_timeout", ping_timeout)
 
     def _frames(self, request: Request, is_client: bool, chosen: str | None) -> WebSocketFrames:
         interval = self._ping_interval
@@ -105,12 +104,10 @@ class Handshake:
         return Request("GET", path, headers=[*fields.items(), *self._headers.items()])
 
     def conclude(self, request: Request, response: Response) -> WebSocketFrames:
-        """Check the server's 101."""
+        """Check what `HttpClient` has not of the server's 101."""
         headers = response.headers
         if headers.get("upgrade", "").lower() != "websocket":
             raise CodecError("the server's 101 lacks Upgrade: websocket")
-        if not _lists(headers, "connection", "upgrade"):
-            raise CodecError("the server's 101 lacks Connection: Upgrade")
         if headers.get("sec-websocket-accept") != _accept_key(request.headers["sec-websocket-key"]):
             raise CodecError("the server's Sec-WebSocket-Accept does not match our key")
         if extensions := _elements(headers, "sec-websocket-extensions"):
@@ -154,11 +151,3 @@ def _words(name: str, value: Any) -> list[str]:
     if not all(isinstance(word, str) for word in words):
         raise TypeError(f"{name} must be a list of str, got {value!r}")
     return list(dict.fromkeys(word.strip() for word in words))
-
-
-def _seconds(name: str, value: Any) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number of seconds or None, got {value!r}")
-    return float(value)
