@@ -15,7 +15,8 @@ INLINED = {
     "reactor.codecs._resp.primitives",
     "reactor.codecs._websocket.primitives",
 }
-C_FLAGS = ["-O3", "-g0", "-fno-plt", "-finline-limit=1200", "-Werror=incompatible-pointer-types"]
+OPTIMISATION = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O3", "-finline-limit=1200"]
+C_FLAGS = [*OPTIMISATION, "-g0", "-fno-plt", "-Werror=incompatible-pointer-types"]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # C types come from the .pxd alone
@@ -31,11 +32,7 @@ def extensions():
             name = ".".join(declarations.relative_to(root).with_suffix("").parts)
             if name not in INLINED:
                 source = declarations.with_suffix(".py").as_posix()
-                yield Extension(
-                    name,
-                    [source],
-                    extra_compile_args=C_FLAGS,
-                )
+                yield Extension(name, [source], extra_compile_args=C_FLAGS)
 
 
 def compiled_modules():

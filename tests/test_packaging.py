@@ -20,7 +20,7 @@ def run(*command, cwd, check=True, **environment):
     done = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
-        env=os.environ | environment,
+        env=os.environ | {"CFLAGS": "-O0"} | environment,  # a quicker build
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

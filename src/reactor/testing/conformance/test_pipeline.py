@@ -133,6 +133,8 @@ class Host(Watched):
 
     async def on_message(self, channel, line):
         await asyncio.sleep(0)
+        if line == "0":
+            raise ZeroDivisionError("no zero")
         return str(12 // int(line))
 
 
@@ -141,7 +143,7 @@ class Host(Watched):
     [
         ("1\nsync\n2\nquit\n3", "12\nsynced\n6\nbye None"),
         ("1\nbad\n2", "12\nbye bad line"),
-        ("1\n0\n2", "12\nbye integer"),
+        ("1\n0\n2", "12\nbye no zero"),
         ("hurry", "bye too slow"),
         ("again\nhi Bo\n1\nquit", "who?\nupgraded Bo\n12\nbye None"),
     ],

@@ -26,6 +26,7 @@ cdef enum:
     MAX_EVENTS = 256
     BYTES_PER_POLL = 128 * 1024
     ACCEPTS_PER_POLL = 64
+    GUESSES = 16
 
 
 @cython.final
@@ -172,6 +173,7 @@ cdef class EpollStream(EpollRegistration):
     cdef object handle, received
     cdef list unsent
     cdef size_t read_size
+    cdef int last_count, steady  # how many large reads in a row have had that size
     cdef bint accepting, connecting
 
     def accept(self):
@@ -233,15 +235,26 @@ cdef class EpollStream(EpollRegistration):
         return 0
 
     cdef int receive(self) except -1:
-        cdef char *scratch = self.handler.scratch
-        cdef ssize_t count = read_stream(self.descriptor, scratch, self.read_size)
+        cdef char *target = self.handler.scratch
+        cdef size_t size = self.read_size
+        cdef bytes data = None
+        if self.steady and <size_t>self.last_count <= size:  # most likely, it spares the copy
+            size = self.last_count
+            data = PyBytes_FromStringAndSize(NULL, size)
+            target = data
+        cdef ssize_t count = read_stream(self.descriptor, target, size)
         if count == NOTHING_YET:
             return 0
+        # A full read does not show that the size still holds, so now and then one is not guessed.
+        self.steady = (self.steady + 1) % GUESSES if count == self.last_count >= LARGE_COPY else 0
+        self.last_count = count
+        if data is None or <size_t>count != size:
+            data = PyBytes_FromStringAndSize(target, count)
         if count == 0:
             self.read_size = 0
             self.update_interest()
         self.handler.bytes_read += count
-        self.received(PyBytes_FromStringAndSize(scratch, count))
+        self.received(data)
         return 0
 
     cdef int accept_some(self) except -1:
