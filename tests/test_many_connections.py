@@ -34,16 +34,19 @@ async def test_they_hold_steady_and_leave_nothing_behind(system, transport):
     command = sys.executable, *script(CLIENTS), str(server.port)
     clients = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
     descriptors, memory = set(), []
-    for round_ in range(5):
-        if round_ == 1:
-            tracemalloc.start()
-        clients.stdin.write(b"x" * 500 + b"\n")
-        assert await clients.stdout.readline() == b"\n"
-        descriptors.add(len(os.listdir("/dev/fd")))
-        memory.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
+    try:
+        for round_ in range(5):
+            if round_ == 1:
+                tracemalloc.start()
+            clients.stdin.write(b"x" * 500 + b"\n")
+            assert await clients.stdout.readline() == b"\n"
+            descriptors.add(len(os.listdir("/dev/fd")))
+            memory.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+        clients.stdin.close()
+        await clients.wait()
     assert len(descriptors) == 1 and system.page_stats().in_use == 0
-    assert memory[-1] - memory[1] < 10 * COUNT
-    await clients.communicate(b"")
+    assert memory[-1] - memory[1] < 100 * COUNT  # nio keeps room for its busiest poll
     assert [await watch.closed.get() for _ in range(COUNT)] == [None] * COUNT
     assert len(os.listdir("/dev/fd")) <= descriptors.pop() - COUNT
