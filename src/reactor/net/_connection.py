@@ -156,9 +156,10 @@ class Connection(Link):
 
     def decrypt(self, tls: Tls, data: bytes) -> bytes:
         plain = tls.decrypt(data)
-        answer = tls.take_output()
-        if answer and not self.ending:
-            self.enqueue(answer, None)
+        if tls.outgoing.pending:
+            answer = tls.take_output()
+            if not self.ending:
+                self.enqueue(answer, None)
         if tls.error is not None:
             self.flush_all()  # the alert tells the peer why
             self.failed(tls.error)

@@ -276,7 +276,8 @@ class Session(Lifespan):
             if not call.failed:
                 call.clear()
                 self.hooks.spare_call = call
-        self.caught_up()
+        if self.writes_ended or not self.running:  # else `run` goes on by itself
+            self.caught_up()
 
     # Writing
 

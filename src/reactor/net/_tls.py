@@ -36,11 +36,13 @@ class Tls:
         """The plain text that is now complete. It sets `established`, `ended` or `error`."""
         pieces: list[bytes] = []
         start = 0
+        # Each read allocates what it may give, and a record holds less than its own length.
+        most = RECORD if self.header_seen or len(data) > RECORD else len(data)
         try:
             while True:
                 stop = min(start + SLICE, len(data))
                 self.put_input(data if stop - start == len(data) else memoryview(data)[start:stop])
-                self.open_records(self.count_records(data, start, stop), pieces)
+                self.open_records(self.count_records(data, start, stop), most, pieces)
                 start = stop
                 if start == len(data) or self.ended:
                     break
@@ -64,14 +66,15 @@ class Tls:
                 count += 1
         return count
 
-    def open_records(self, count: int, pieces: list[bytes]) -> None:
+    def open_records(self, count: int, most: int, pieces: list[bytes]) -> None:
         try:
             if not self.established:
                 self.object.do_handshake()
                 self.established = True
             while count and not self.ended:
                 count -= 1
-                piece = self.read(RECORD)
+                piece = self.read(most)
+                count += len(piece) == most < RECORD  # only a compressed one can hold more
                 self.ended = not piece
                 pieces.append(piece)
         except ssl.SSLWantReadError:  # those records were of the handshake, or tickets
