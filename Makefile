@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 LINUX := $(filter Linux,$(shell uname -s))
 # The name came with liburing 2.3, the oldest that will do.
 LIBURING := $(shell echo 'void *f = io_uring_submit_and_get_events;' | \
@@ -21,13 +22,13 @@ run: $(VENV)/installed
 test: test-compiled test-interpreted test-tooling
 
 test-compiled: $(VENV)/extra-test
-	REACTOR_PURE=0 $(BIN)/pytest -q -m "not tooling"
+	REACTOR_PURE=0 $(PYTEST) -m "not tooling"
 
 test-interpreted: $(VENV)/extra-test
-	REACTOR_PURE=1 $(BIN)/pytest -q -m "not tooling"
+	REACTOR_PURE=1 $(PYTEST) -m "not tooling"
 
 test-tooling: $(VENV)/extra-test $(VENV)/extra-tooling
-	REACTOR_PURE=0 $(BIN)/pytest -q -m tooling
+	REACTOR_PURE=0 $(PYTEST) -m tooling
 
 lint: $(VENV)/extra-tooling
 	$(BIN)/ruff check .
@@ -47,7 +48,7 @@ $(BIN)/pip:
 
 # A real install, not an editable one: the tests see what users get.
 $(VENV)/installed: $(SOURCES) | $(BIN)/pip
-	@echo "Compiling and installing into $(VENV); the first time takes about a minute."
+	@echo "Compiling and installing into $(VENV); the first time takes a minute or two."
 	REACTOR_PURE=0 $(BIN)/pip install -q . $(PLUGINS)
 	@touch $@
 
