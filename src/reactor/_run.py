@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypedDict, TypeVar, Unpack
 
 from reactor._core import forking
+from reactor._core.crew import new_runner
 from reactor._core.life import Crash
 from reactor._system import System
-from reactor._threaded import new_runner
 from reactor.transport import TransportFactory
 
 R = TypeVar("R")
@@ -21,6 +21,9 @@ R = TypeVar("R")
 
 class Options(TypedDict, total=False):
     transport: str | TransportFactory | None
+    threads: int
+    steal_below: int
+    pin: bool
     io_ratio: int
     grace: float
     on_crash: Callable[[Crash], object] | None

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import sys
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from reactor._core import calls, forking, spawning
+from reactor._core import affinity, calls, forking, spawning
 from reactor._core.actor import Actor
+from reactor._core.crew import MAX_THREADS, Crew
 from reactor._core.dead_letters import DeadLetters
-from reactor._core.entities import new_group
 from reactor._core.life import Crash
-from reactor._core.pool import spawn_pool
 from reactor._core.ref import Ref
 from reactor._core.reply import Reply
 from reactor._core.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.supervision import Restart
 from reactor._core.topics import Topic
 from reactor._entities import Entities
+from reactor._placement import Placement
 from reactor._threaded import SystemThread
 from reactor.locks import Locks
-from reactor.net import ChannelsActor, Server, _options, _server, _sockets
+from reactor.net import ChannelsActor, Server, _options, _sockets
 from reactor.net._pages import PageStats
 from reactor.net._runtime import NetRuntime
 from reactor.tasks import Tasks
@@ -40,10 +42,11 @@ Ts = TypeVarTuple("Ts")
 class System:
     """A tree of actors. Enter it with `async with` inside a loop, or `with` in threaded code.
 
-    `transport` forces a transport by name or gives a configured one. `io_ratio` is the
-    percentage of a busy thread that goes to I/O and channel actors. `grace` is how many seconds
-    a stop may take before it cancels what is left. `on_crash` is called, on the system's thread,
-    for every crash.
+    `transport` forces a transport by name or gives a configured one. `threads` is how many run
+    actors; one with under `steal_below` ready steals, and `pin` gives each a core. `io_ratio` is
+    the percentage of a busy thread that goes to I/O and channel actors. `grace` is how many seconds
+    a stop may take before it cancels what is left. `on_crash` is called, on the system's first
+    thread, for every crash.
     """
 
     __module__ = "reactor"
@@ -52,12 +55,25 @@ class System:
         self,
         *,
         transport: str | TransportFactory | None = None,
+        threads: int = 1,
+        steal_below: int = 8,
+        pin: bool = False,
         io_ratio: int = 50,
         grace: float = 10.0,
         on_crash: Callable[[Crash], object] | None = None,
     ) -> None:
         if type(io_ratio) is not int or not 1 <= io_ratio <= 100:
             raise ValueError(f"io_ratio must be an integer from 1 to 100, got {io_ratio!r}")
+        if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
+            raise ValueError(f"threads must be an integer from 1 to {MAX_THREADS}, got {threads!r}")
+        if type(steal_below) is not int or not 0 <= steal_below < 2**31:
+            raise ValueError(f"steal_below must be an integer, not negative; got {steal_below!r}")
+        self.threads = threads
+        self._steal_below = steal_below
+        self._pin = pin
+        self._runtimes: list[NetRuntime] = []
+        self._placement: Placement | None = None
+        self._only_root: Any = None  # the parent of every top-level actor, if there is one place
         self._io_ratio = io_ratio
         self._grace = calls.check_seconds("grace", grace)
         self._transport = TransportChoice(transport)
@@ -93,11 +109,15 @@ class System:
     @property
     def busy_threads(self) -> int:
         """How many blocking handlers and tasks are under way off the loop."""
-        return self._started().thread.offloaded + self.tasks.busy_threads
+        return sum(each.thread.offloaded for each in self._runtimes) + self.tasks.busy_threads
 
     def page_stats(self) -> PageStats:
         """Where the pages that gather writes are."""
-        return self._started().pages.stats()
+        shared = self._started().pages.stats().shared
+        in_use, local, _, allocated = map(
+            sum, zip(*[each.pages.stats() for each in self._runtimes], strict=True)
+        )
+        return PageStats(in_use, local, shared, allocated)
 
     def spawn(
         self,
@@ -105,12 +125,16 @@ class System:
         /,
         *args: Unpack[Ts],
         name: str | None = None,
+        thread: int | None = None,
         **options: Unpack[Options],
     ) -> Ref[A]:
         """Make a top-level actor from `cls(*args)`. An exception in `__init__` is raised here."""
-        runtime = self._runtime or self._started()
         checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
-        ref: Ref[A] = spawning.spawn(runtime.root, cls, args, name, checked)
+        ref: Ref[A] = (
+            spawning.spawn(self._only_root, cls, args, name, checked)
+            if thread is None and self._only_root is not None
+            else self._placed().spawn(cls, args, name, checked, thread)
+        )
         return ref
 
     def pool(
@@ -123,9 +147,7 @@ class System:
         **options: Unpack[Options],
     ) -> Ref[A]:
         """One `Ref` to `size` actors that share a mailbox. Each message goes to a free one."""
-        runtime = self._started()
-        make = partial(spawn_pool, runtime.root, cls, args, size, name, SpawnOptions(**options))
-        ref: Ref[A] = calls.wait_for_call(runtime.thread, make)
+        ref: Ref[A] = self._placed().pool(cls, args, size, name, SpawnOptions(**options))
         return ref
 
     @overload
@@ -165,8 +187,7 @@ class System:
 
     def lookup(self, name: str) -> Ref[Any] | None:
         """The top-level actor of this name, if there is one."""
-        runtime = self._started()
-        ref: Ref[Any] | None = calls.wait_for_call(runtime.thread, partial(runtime.lookup, name))
+        ref: Ref[Any] | None = self._placed().lookup(name)
         return ref
 
     def listen(
@@ -181,21 +202,32 @@ class System:
         **options: Unpack[_options.Options],
     ) -> Reply[Server[C]]:
         """Serve a `tcp://`, `udp://` or `unix://` address with `workers` actors of `cls(*args)`."""
-        runtime = self._started()
         checked = _options.ChannelOptions(_sockets.parse_address(address), True, options)
-        spawn_options = SpawnOptions(restart=restart)
-        start = partial(
-            _server.listen, runtime, cls, args, workers, max_connections, checked, spawn_options
+        reply: Reply[Server[C]] = self._placed().listen(
+            cls, args, workers, max_connections, checked, SpawnOptions(restart=restart)
         )
-        reply: Reply[Server[C]] = calls.run_task(runtime.thread, start)
         return reply
 
     async def __aenter__(self) -> Self:
         if self._runtime is not None:
             raise RuntimeError("a System is entered once; make a new one")
-        self._runtime = NetRuntime(self, self._transport, self._io_ratio, self._grace)
-        self._runtime.on_crash = self._on_crash
-        self._tasks = Tasks(self.loop)
+        make = partial(NetRuntime, self, self._transport, self._io_ratio, self._grace)
+        cores = os.sched_getaffinity(0) if self._pin and sys.platform == "linux" else None
+        runtime = make()
+        runtime.on_crash = self._on_crash
+        runtimes: list[Any] = [runtime]
+        if self.threads > 1 or self._pin:
+            try:
+                crew = Crew(runtime, self.threads, self._steal_below, self._pin)
+                await crew.start(partial(make, runtime))
+            except BaseException:
+                runtime.close()
+                raise
+            runtime.crew, runtimes = crew, crew.runtimes
+        self._runtime, self._runtimes = runtime, runtimes
+        self._placement = Placement(runtimes)
+        self._only_root = runtime.root if self.threads == 1 else None
+        self._tasks = Tasks(self.loop, self._share, partial(affinity.restore, cores))
         forking.in_child.add(self._tasks._dispatcher.abandon)
         return self
 
@@ -229,13 +261,23 @@ class System:
             raise _not_running()
         return self._runtime
 
+    def _placed(self) -> Placement:
+        if self._placement is None:
+            raise _not_running()
+        return self._placement
+
+    def _share(self, function: Callable[[], object]) -> bool:
+        first = self._started().thread
+        lender = (first.colleague() or first).lender
+        return lender is not None and bool(lender.submit(function))
+
     def _add_entities(self, cls: Any, settings: Settings) -> tuple[Entities[Any], Settings]:
         if cls not in self._entities:
             args, idle, options = settings
             if idle is not None and not calls.check_seconds("idle", idle):
                 raise ValueError("idle must be more than 0 seconds")
-            group = new_group(self._started().root, cls, args, idle, SpawnOptions(**options))
-            self._entities[cls] = Entities(group), settings
+            made = self._placed().entities(cls, args, idle, SpawnOptions(**options))
+            self._entities.setdefault(cls, (made, settings))  # another thread may have been first
         return self._entities[cls]
 
 

@@ -8,13 +8,8 @@ import os
 import threading
 from contextlib import AbstractAsyncContextManager
 
+from reactor._core.crew import new_runner
 from reactor._core.log import logger
-
-
-def new_runner() -> asyncio.Runner:
-    import uvloop  # only a system that owns its loop pays for this import
-
-    return asyncio.Runner(loop_factory=uvloop.new_event_loop)
 
 
 class SystemThread:

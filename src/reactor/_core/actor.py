@@ -112,7 +112,7 @@ class Actor:
         """Have `on_terminated` called once that actor has stopped, even if it has already."""
         cell = cell_of(self)
         owner, key = address_in(cell.thread, ref)
-        calls.wait_for_call(cell.thread, lambda: watching.watch(cell, owner.route(key), ref))
+        calls.wait_for_call(cell.thread, partial(watching.watch, cell, owner, key, ref))
 
     @built_in
     def unwatch(self, ref: Ref[Any]) -> None:

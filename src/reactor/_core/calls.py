@@ -58,10 +58,62 @@ def wait_for_call(thread: ActorThread, function: Callable[[], R]) -> R:
         except BaseException as error:
             reply.fail(error)
 
-    reply = call_on(thread, action)
-    waiting.block_until_done(reply)
+    own = thread.colleague()
+    if own is None:
+        reply = call_on(thread, action)
+        waiting.block_until_done(reply)
+    else:
+        reply = _run_errand(own, thread, action)
     result: R = reply.outcome()
     return result
+
+
+def _run_errand(own: ActorThread, thread: ActorThread, action: Action) -> ReplyCore:
+    """Two threads of a crew may wait for each other, so one that waits runs the other's errands."""
+    reply = ReplyCore(thread)
+    context = contextvars.copy_context()
+    to_do, done = [action], []
+
+    def errand() -> None:
+        if to_do:
+            action = to_do.pop()
+            thread.catch_up()
+            context.run(action, reply)
+            done.append(True)
+            own.errands.put(None)
+
+    def posted(_: object) -> None:
+        errand()
+        while not thread.errands.empty():  # or the queue of a thread that never waits would grow
+            _take_errand(thread)
+
+    thread.errands.put(errand)
+    if not thread.inbox.post(posted, None):
+        thread.refuse_if_forked()
+        thread.inbox.emptied.wait()
+        if to_do:
+            raise system_stopped()
+    while not done:
+        _take_errand(own)
+    return reply
+
+
+def _take_errand(thread: ActorThread) -> None:
+    errand = thread.errands.get()
+    if errand is not None:  # None says that one of its own has been run
+        errand()
+
+
+def run_on(thread: ActorThread, function: Callable[[], object]) -> bool:
+    """Call it on the thread, at once if this is it. False if the thread has closed."""
+    if thread.is_current():
+        function()
+        return True
+    return thread.inbox.post(_call, function)
+
+
+def _call(function: Callable[[], object]) -> None:
+    function()
 
 
 def run_task(thread: ActorThread, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

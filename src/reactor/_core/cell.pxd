@@ -56,6 +56,7 @@ cdef class Cell(Runner):
     cdef refuse(self, Message message)
     @cython.locals(message=Message)
     cpdef refuse_queued(self)
+    cpdef refuse_if_wanted(self, Message message)
     @cython.locals(message=Message)
     cpdef stash_running(self)
     @cython.locals(message=Message)
@@ -65,7 +66,6 @@ cdef class Cell(Runner):
     cdef Message work_for(self, Cell child)
     cdef bint can_handle(self) except -1
     cdef handle_next(self)
-    @cython.final
     @cython.locals(message=Message)
     cdef Message take_next(self)
     @cython.final

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from asyncio import Task
 from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import deadlock, lifecycle, primitives, special, supervision
 from reactor._core.handlers import ABSENT, ActorType, Handler
+from reactor._core.life import life_of
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message, ReplyCore
 from reactor._core.runner import Runner
@@ -60,7 +62,7 @@ class Cell(Runner):
         self.kind = kind
         self.name = name  # an entity's is its key
         self.serial = self.thread.spawned
-        self.thread.spawned += 1
+        self.thread.spawned += self.thread.serial_step
         self.mailbox = Mailbox.__new__(Mailbox)
         self.mailbox.prepare(capacity)
         primitives.hide_from_collector(self.mailbox)  # it is empty once the actor has ended
@@ -258,8 +260,11 @@ class Cell(Runner):
     def refuse_queued(self) -> None:
         self.unstash()
         for message in self.mailbox.take_all():
-            if not message.is_unwanted():
-                self.refuse(message)
+            self.refuse_if_wanted(message)
+
+    def refuse_if_wanted(self, message: Message) -> None:
+        if not message.is_unwanted():
+            self.refuse(message)
 
     def full_error(self) -> MailboxFull:
         return MailboxFull(
@@ -275,7 +280,9 @@ class Cell(Runner):
 
     def stash_running(self) -> None:
         message = self.current
-        if message is None or (message.runner is not None and self.worker is None):
+        if message is None or (
+            message.runner is not None and isinstance(message.task, Task | None)
+        ):
             message = self.thread.running_message()
             if message is not None and message.runner is not self:
                 message = None
@@ -403,6 +410,7 @@ class Cell(Runner):
     def check_waits_below(self) -> None:
         """For when waits that had a way out may have lost it."""
         for message in self.under_way_below():
+            self.suspect(message)
             deadlock.recheck(message)
 
     def under_way_below(self) -> list[Message]:
@@ -436,6 +444,21 @@ class Cell(Runner):
     def as_sibling(self) -> list[Cell]:
         """The actors that restart when a sibling's crash takes this cell with it."""
         return [self]
+
+    def restart(self, error: BaseException, delay: float) -> None:
+        lifecycle.restart(self, error, delay)
+
+    def restart_siblings(
+        self, child: Cell, strategy: supervision.Strategy, error: BaseException, delay: float
+    ) -> None:
+        """Restart a child that has crashed, and those that its strategy takes with it."""
+        for affected in supervision.siblings_of(child, strategy):
+            affected.restart(error, delay)
+
+    def hurry(self) -> None:
+        """Its pool is stopping and needs it for what is queued, so it backs off no longer."""
+        life_of(self).hurried = True
+        self.wake()
 
     def began_to_stop(self) -> None:
         pass

@@ -1,13 +1,17 @@
 cimport cython
 
-from reactor._core.message cimport Message, ReplyCore
+from reactor._core.message cimport Message, Recipient, ReplyCore
 
 
 cpdef check(Message waiter)
 cpdef recheck(Message waiter)
 cdef bint is_stuck(Message waiter) except -1
-@cython.locals(reply=ReplyCore)
+@cython.locals(reply=ReplyCore, recipient=Recipient)
 cdef list blockers_of(Message handler)
+@cython.locals(reply=ReplyCore)
+cpdef ReplyCore awaited_by(Message handler)
+cpdef Recipient owing(ReplyCore reply)
+cpdef tuple in_the_way(Recipient recipient, ReplyCore reply)
 @cython.locals(followed=list, blockers=list)
 cdef bint can_go_on(Message handler, set path, set stuck, int depth) except -1
 @cython.locals(reply=ReplyCore)

@@ -7,7 +7,7 @@ cycle is ever left standing, a wait that cannot end has just closed one.
 from __future__ import annotations
 
 from reactor._core import message
-from reactor._core.message import Message, ReplyCore
+from reactor._core.message import Message, Recipient, ReplyCore
 from reactor._errors import Deadlock
 
 MAX_BRANCHINGS = 100  # pools and stops on one path; beyond that it is a matter for the log
@@ -32,9 +32,23 @@ def is_stuck(waiter: Message) -> bool:
 
 def blockers_of(handler: Message) -> list[Message] | None:
     reply: ReplyCore | None = handler.awaiting
-    if reply is None or reply.recipient is None or not reply.is_awaitable():
-        return None
-    return reply.recipient.blockers(reply)
+    if reply is None or not reply.thread.is_current():
+        return None  # a wait for another thread is a matter for `far_deadlock`
+    recipient = owing(reply)
+    return None if recipient is None else recipient.blockers(reply)
+
+
+def awaited_by(handler: Message) -> ReplyCore | None:
+    reply: ReplyCore | None = handler.awaiting
+    return None if reply is None or reply.done() else reply
+
+
+def owing(reply: ReplyCore) -> Recipient | None:
+    return reply.recipient if reply.is_awaitable() else None
+
+
+def in_the_way(recipient: Recipient, reply: ReplyCore) -> tuple[list[Message], bool]:
+    return recipient.blockers(reply), recipient.needs_all(reply)
 
 
 def can_go_on(handler: Message, path: set[Message], stuck: set[Message], depth: int) -> bool:

@@ -6,7 +6,7 @@ from reactor._core.spawning cimport SpawnOptions
 
 
 cdef class EntityGroup(Cell):
-    cdef dict entities
+    cdef readonly dict entities
     cdef public SpawnOptions options
     cdef public object idle
     cdef object resting, sweep_timer
@@ -18,4 +18,8 @@ cdef class EntityGroup(Cell):
 
 
 cdef class EntitiesCore:
-    cdef EntityGroup _group
+    cdef list _groups
+
+    @cython.final
+    @cython.locals(mixed=Py_ssize_t)
+    cdef EntityGroup _group_of(self, key)

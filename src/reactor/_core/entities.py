@@ -35,7 +35,12 @@ class EntityGroup(Cell):
         if self.stopping:
             return self  # which refuses
         cell = spawning.new_child(
-            self, self.kind.cell_type, self.kind, self.args, key, self.options
+            self,
+            spawning.cell_type_for(self, self.kind, self.options),
+            self.kind,
+            self.args,
+            key,
+            self.options,
         )
         cell.is_entity = True
         cell.reports_rest = self.idle is not None
@@ -103,7 +108,7 @@ def new_group(
 ) -> Any:
     kind = spawning.kind_of(cls)
     options.check(kind)
-    if options.restart is not None and options.restart.strategy in ("one_for_all", "rest_for_one"):
+    if options.restart is not None and options.restart.takes_siblings():
         raise ValueError(f"entities are independent and cannot use {options.restart.strategy!r}")
     spawning.check_room(parent, None)
     group: Any = spawning.new_child(parent, EntityGroup, kind, args, None, SpawnOptions(IN_TRANSIT))
@@ -115,25 +120,30 @@ def new_group(
 class EntitiesCore:
     """The compiled part of `Entities`."""
 
-    def __init__(self, group: EntityGroup) -> None:
-        if group is None:
+    def __init__(self, groups: list[Any]) -> None:
+        """One group for each thread."""
+        if not groups or not all(isinstance(group, EntityGroup) for group in groups):
             raise TypeError("Entities come from System.entities")
-        self._group = group
+        self._groups: list[EntityGroup] = groups
+
+    def _group_of(self, key: object) -> EntityGroup:
+        # An integer is its own hash, and even ones must not all go to one of two threads.
+        mixed = (hash(key) & 0x7FFFFFFF) * 0x9E3779B1 >> 16 & 0xFFFF
+        return self._groups[mixed % len(self._groups)]
 
     def __getitem__(self, key: Any) -> Any:
         if key is None:
             raise TypeError("None cannot be an entity's key")
-        hash(key)
-        return spawning.ref_to(self._group, key)
+        return spawning.ref_to(self._group_of(key), key)
 
     def __len__(self) -> int:
-        return len(self._group.entities)
+        return sum([len(group.entities) for group in self._groups])
 
     def __contains__(self, key: object) -> bool:
-        return key in self._group.entities
+        return key in self._group_of(key).entities
 
     def __iter__(self) -> Any:
-        return iter(list(self._group.entities))
+        return iter([key for group in self._groups for key in group.entities.copy()])
 
     def __bool__(self) -> bool:
         return True

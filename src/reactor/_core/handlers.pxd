@@ -7,6 +7,7 @@ cdef class Handler:
     cdef readonly bint is_async, exclusive, reentrant, is_hook
     cdef readonly long priority, batch_limit
     cdef bint suspends
+    cdef double seconds
 
 
 @cython.final

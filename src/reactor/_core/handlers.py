@@ -49,6 +49,7 @@ class Handler:
         self.is_async = inspect.iscoroutinefunction(function)
         self.is_hook = is_hook
         self.suspends = False  # it did the last time; a hint, which any thread may set
+        self.seconds = -1.0  # what it takes on average, if it is of a stealable actor; a hint too
         self.priority: int = priority
         self.reentrant: bool = reentrant
         self.exclusive = exclusive and not reentrant  # nothing starts while it is suspended

@@ -12,8 +12,8 @@ from reactor._core.log import logger
 class Inbox:
     """Many producers, one consumer, and one wake-up however many calls are waiting.
 
-    `lock` guards `calls`, `closed` and the wake-up, so no wake-up can follow `close`. It is
-    re-entrant because a finalizer or a signal handler may post while its thread holds it.
+    `lock` guards `calls`, `closed`, `attended` and the wake-up, so no wake-up can follow `close`.
+    It is re-entrant because a finalizer or a signal handler may post while its thread holds it.
     """
 
     def __init__(self, wake: Callable[[], object]) -> None:
@@ -22,6 +22,9 @@ class Inbox:
         self.calls: list[Any] = []  # function, argument, function, argument, ...
         self.closed = False
         self.draining = False
+        self.attended = (
+            False  # the owner is looking at `calls` again and again, and needs no waking
+        )
         self.emptied = Event()
 
     def post(self, function: Callable[[Any], object], argument: object) -> bool:
@@ -32,10 +35,17 @@ class Inbox:
     def post_locked(self, function: Callable[[Any], object], argument: object) -> bool:
         if self.closed:
             return False
-        if not self.calls:
+        if not self.calls and not self.attended:
             self.wake()
         self.calls.extend((function, argument))
         return True
+
+    def attend(self, attended: bool) -> None:
+        """On the owner's thread: begin or cease to look at `calls` without being woken."""
+        with self.lock:
+            self.attended = attended
+            if self.calls and not attended and not self.closed:
+                self.wake()
 
     def drain(self) -> None:
         """On the owner's thread: make the calls posted so far, in order."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     from reactor._core.cell import Cell
     from reactor._core.message import ReplyCore
+    from reactor._core.watching import Watch
 
 OVERTIME = 1.0  # for a cancelled handler to unwind, and the least that `on_stop` gets
 
@@ -94,7 +95,8 @@ class Life:
     grace: Grace | None = None  # of its stop
     waiters: list[ReplyCore] | None = None
     observers: dict[object, Callable[[], object]] | None = None  # called at its end
-    watching: dict[object, list[Cell]] | None = None  # by Ref
+    watching: dict[object, list[Watch]] | None = None  # by Ref
+    hurried = False
     ending = False
     ended = False
 

@@ -182,7 +182,12 @@ def _backing_off(cell: Cell, seconds: float) -> Iterator[None]:
         cell.wake()
 
     timer = cell.thread.loop.call_later(seconds, end, context=cell.thread.context)
-    while not (over or cell.stopping or (cell.parent is not None and cell.parent.stopping)):
+    while not (
+        over
+        or cell.stopping
+        or life_of(cell).hurried
+        or (cell.parent is not None and cell.parent.stopping)
+    ):
         yield
     timer.cancel()
 

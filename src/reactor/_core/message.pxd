@@ -47,7 +47,8 @@ cdef class Message:
 cdef class ReplyCore(Message):
     cdef readonly ActorThread thread
     cdef public Recipient recipient
-    cdef Recipient sender
+    cdef public Recipient sender
+    cdef readonly double waited_at
     cdef public bint is_stop
     cdef bint is_ask, listed
     cdef public bint given_up
@@ -61,6 +62,7 @@ cdef class ReplyCore(Message):
     cdef finish(self, int state, value)
     cdef bint is_awaitable(self) except -1
     cpdef waited_for(self, Message waiter)
+    cpdef waited_for_afar(self, ActorThread own, Message waiter)
     @cython.locals(waiter=Message)
     cdef wait(self)
     cpdef outcome(self)

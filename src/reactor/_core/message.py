@@ -38,6 +38,10 @@ class Recipient(Runnable):
     def check_for_deadlock(self, waiter: Message) -> None:
         raise NotImplementedError
 
+    def delegates(self, reply: ReplyCore) -> list[Any]:
+        """The cells, on any thread, that are in its way too, each after the reply as it has it."""
+        return []
+
 
 class Message:
     """A tell. Subclasses take an interest in how the handler ends."""
@@ -128,6 +132,7 @@ class ReplyCore(Message):
     state: int
     value: Any
     deadline: float  # on the thread's `clock`; 0 for none
+    waited_at: float  # when a handler began to wait for it
     given_up: bool
     future: Future[None] | None  # wakes the tasks of the owning thread
     timer: TimerHandle | None
@@ -242,7 +247,17 @@ class ReplyCore(Message):
         if waiter is not None and waiter.runner is not None:
             self.sender = waiter.runner
             waiter.awaiting = self
+            self.waited_at = self.waited_at or primitives.now()
             self.recipient.check_for_deadlock(waiter)
+
+    def waited_for_afar(self, own: ActorThread, waiter: Message | None) -> Recipient | None:
+        """As `waited_for`, on the waiter's own thread of the crew. Gives the waiter's actor."""
+        if waiter is None or waiter.runner is None:
+            return None
+        waiter.awaiting = self
+        self.waited_at = primitives.now()
+        own.suspects.add(waiter)
+        return waiter.runner
 
     def describe_wait(self) -> str:
         """Who waits on whom."""
@@ -282,6 +297,7 @@ class ReplyCore(Message):
                 waiter: Message | None = thread.running_message()
                 if waiter is not None:
                     waiter.awaiting = self
+                    self.waited_at = thread.time
             self.recipient.hand_off(self)
         if self.state == PENDING:
             self.waited_for(thread.running_message())

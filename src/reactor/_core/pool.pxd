@@ -18,4 +18,4 @@ cdef class PoolCell(Cell):
 
 
 @cython.locals(member=Cell)
-cpdef spawn_pool(Cell parent, cls, tuple args, size, name, SpawnOptions options)
+cpdef add_members(Cell pool, tuple args, size, SpawnOptions options)

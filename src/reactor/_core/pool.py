@@ -7,6 +7,7 @@ from typing import Any
 
 from reactor._core import lifecycle, spawning, special
 from reactor._core.cell import Cell
+from reactor._core.handlers import ActorType
 from reactor._core.life import life_of
 from reactor._core.message import Message, ReplyCore
 from reactor._core.spawning import SpawnOptions
@@ -64,7 +65,7 @@ class PoolCell(Cell):
 
     def began_to_stop(self) -> None:
         for member in lifecycle.children_of(self):
-            member.wake()  # one that is backing off is needed for what is queued
+            member.hurry()
 
     def as_sibling(self) -> list[Cell]:
         return lifecycle.children_of(self)
@@ -89,18 +90,28 @@ class PoolCell(Cell):
 def spawn_pool(
     parent: Cell, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
 ) -> Any:
+    kind = check_pool(parent, cls, size, name, options)
+    pool = spawning.new_child(parent, PoolCell, kind, (), name, options)
+    add_members(pool, args, size, options)
+    return spawning.ref_of(pool)
+
+
+def check_pool(parent: Cell, cls: Any, size: int, name: Any, options: SpawnOptions) -> ActorType:
     if type(size) is not int or not 1 <= size <= MAX_SIZE:
         raise ValueError(f"size must be an integer from 1 to {MAX_SIZE}, got {size!r}")
     kind = spawning.kind_of(cls)
     options.check(kind)
     spawning.check_room(parent, name)
-    pool = spawning.new_child(parent, PoolCell, kind, (), name, options)
+    return kind
+
+
+def add_members(pool: Cell, args: tuple[Any, ...], size: int, options: SpawnOptions) -> None:
+    kind = pool.kind
     try:
         for _ in range(size):
             member: Cell = spawning.new_child(pool, kind.cell_type, kind, args, None, options)
             member.reports_rest = True
             spawning.launch(member, options, False)
     except BaseException:
-        lifecycle.stop(pool, parent.host.grace)
+        lifecycle.stop(pool, pool.host.grace)
         raise
-    return spawning.ref_of(pool)

@@ -76,11 +76,11 @@ def address_of(ref: RefCore) -> tuple[Cell, object]:
     return ref._cell, ref._key
 
 
-def address_in(thread: object, ref: object) -> tuple[Cell, object]:
+def address_in(thread: Any, ref: object) -> tuple[Cell, object]:
     if not isinstance(ref, RefCore):
         raise TypeError(f"expected a Ref, got {type(ref).__name__}")
     cell, key = address_of(ref)
-    if cell.thread is not thread:
+    if cell.thread is not thread and (thread.crew is None or cell.thread.crew is not thread.crew):
         raise ValueError(f"{ref} belongs to another System")
     return cell, key
 

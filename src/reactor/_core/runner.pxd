@@ -18,10 +18,15 @@ cdef class Runner(Recipient):
     cdef readonly dict overlapping
     cdef readonly list stash
     cdef readonly bint busy
+    cdef bint lends
     cdef int reentered
     cdef Message current
 
     cdef handler_ended(self)
+    cdef lend(self, Message message)
+    cdef await_returned(self, Message message, awaitable)
+    cdef bint report_if_slow(self, Handler handler, double seconds) except -1
+    cdef suspect(self, Message waiter)
     cpdef unstash(self)
     @cython.final
     @cython.locals(start=double)

@@ -34,6 +34,7 @@ class Runner(Recipient):
     thread: ActorThread
     instance: Any
     worker: Worker | None  # the thread of a blocking actor
+    lends: bool  # the handler that it is about to call goes to `lend`
     busy: bool  # a handler is on the stack, or an exclusive one is suspended
     current: Message | None  # that handler's message
     overlapping: dict[Message, None] | None  # the suspended handlers that are not exclusive
@@ -53,6 +54,10 @@ class Runner(Recipient):
         raise NotImplementedError
 
     def stopped_error(self) -> ActorStopped:
+        raise NotImplementedError
+
+    def lend(self, message: Message) -> object:
+        """Have some thread call the handler. What it gives stands for a Task."""
         raise NotImplementedError
 
     # Starting a handler
@@ -89,6 +94,9 @@ class Runner(Recipient):
             )
             message.runner = self
             return self.suspend(message, job, True)
+        if self.lends:
+            message.runner = self
+            return self.suspend(message, self.lend(message), True)
         if not handler.is_async:
             value = primitives.call_method_in(
                 message.context,
@@ -114,6 +122,24 @@ class Runner(Recipient):
                 handler.function, self.instance, message.first, message.second, message.rest, ABSENT
             )
         return self.start_task(message, value, reports)
+
+    def await_returned(self, message: Message, awaitable: object) -> None:
+        """A handler that was lent has returned something for the actor to await."""
+        del self.thread.suspended[message.task]
+        message.task = None
+        try:
+            value = self.start_task(
+                message, run_and_report(self, message, _itself, awaitable, ()), True
+            )
+        except BaseException as error:
+            self.release(message)
+            self.handler_failed(message, error)
+        else:
+            if value is SUSPENDED:
+                return
+            self.release(message)
+            self.handler_returned(message, value)
+        self.handler_ended()
 
     def start_task(self, message: Message, coroutine: Any, reports: bool) -> Any:
         thread = self.thread
@@ -147,10 +173,14 @@ class Runner(Recipient):
     def report_slow(self, handler: Handler, start: float) -> None:
         # Time that a hand-off within it has been named for does not count again.
         seconds = self.thread.time - max(start, self.thread.blamed_until)
-        if seconds > SLOW_HANDLER:
-            logger.warning("%s of %s held the loop for %d ms", handler.name, self, seconds * 1000)
+        if self.report_if_slow(handler, seconds):
             self.thread.read_time()
             self.thread.blamed_until = self.thread.time
+
+    def report_if_slow(self, handler: Handler, seconds: float) -> bool:
+        if seconds > SLOW_HANDLER:
+            logger.warning("%s of %s held the loop for %d ms", handler.name, self, seconds * 1000)
+        return seconds > SLOW_HANDLER
 
     # Its end
 
@@ -166,6 +196,8 @@ class Runner(Recipient):
         if message.runner is not None:
             if message.task is not None:
                 del self.thread.suspended[message.task]
+            if message.awaiting is not None and self.thread.crew is not None:
+                self.thread.suspects.discard(message)
             message.runner = message.task = message.awaiting = None
 
     def leave_if_forked(self, error: BaseException | None) -> None:
@@ -192,7 +224,7 @@ class Runner(Recipient):
         try:
             value = task.result()
         except BaseException as error:
-            if isinstance(error, LEAVING) and self.worker is not None:
+            if isinstance(error, LEAVING) and not isinstance(task, Task):
                 self.thread.loop.call_soon(_raise, error)  # a Task would have done so itself
             self.handler_failed(message, error)
         else:
@@ -281,7 +313,12 @@ class Runner(Recipient):
         self.handler_ended()
 
     def check_for_deadlock(self, waiter: Message) -> None:
+        self.suspect(waiter)
         deadlock.check(waiter)
+
+    def suspect(self, waiter: Message) -> None:
+        if self.thread.crew is not None:
+            self.thread.suspects.add(waiter)
 
 
 primitives.start_blank(Runner)

@@ -6,20 +6,23 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import forking, lifecycle, spawning
+from reactor._core import calls, forking, lifecycle, spawning
 from reactor._core.actor import Actor
 from reactor._core.cell import Cell
 from reactor._core.life import Crash, life_of
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import ActorThread
+from reactor._core.stand_in import GuestRoot, StandIn
 from reactor._core.timers import Timers
 from reactor._core.topics import Subscriptions, Topic
 from reactor._core.waiting import on_this_thread
 
 if TYPE_CHECKING:
+    from reactor._core.crew import Crew
     from reactor.transport import TransportFactory
 
 
@@ -27,8 +30,15 @@ class Runtime:
     """Made, and shut down, on the loop that hosts it."""
 
     def __init__(
-        self, system: object, transport: TransportFactory, io_ratio: int, grace: float
+        self,
+        system: object,
+        transport: TransportFactory,
+        io_ratio: int,
+        grace: float,
+        first: Runtime | None = None,
     ) -> None:
+        """With `first`, it is that of a further thread, and shares what a system has once."""
+        self.first = first or self
         self.system = system
         self.grace = grace
         self.context = contextvars.copy_context()
@@ -36,14 +46,21 @@ class Runtime:
         self.on_crash: Callable[[Crash], object] | None = None
         self.on_failure: Callable[[], object] | None = None
         self.thread = ActorThread(asyncio.get_running_loop(), transport.open_io_handler(), io_ratio)
-        self.root = Cell(self.thread, self, None, spawning.kind_of(Actor), (), None, 1)
+        root_type = Cell if first is None else GuestRoot
+        self.root = root_type(self.thread, self, None, spawning.kind_of(Actor), (), None, 1)
         self.timers = Timers(self.thread)
-        self.subscriptions: Subscriptions = {}
-        self.thread.dead_letters.topic = Topic(self.thread, self.subscriptions, object())
+        self.subscriptions: Subscriptions = {} if first is None else first.subscriptions
+        self.crew: Crew | None = None
+        if first is None:
+            self.thread.dead_letters.topic = Topic(self.thread, self.subscriptions, object())
+        else:
+            self.thread.dead_letters = first.thread.dead_letters
         forking.in_child.add(self.thread.abandon)
 
     def crashed(self, crash: Crash) -> None:
-        if self.on_crash is not None:
+        if self.first is not self:
+            calls.run_on(self.first.thread, partial(self.first.crashed, crash))
+        elif self.on_crash is not None:
             try:
                 self.on_crash(crash)
             except Exception:
@@ -58,8 +75,9 @@ class Runtime:
     def caller(self) -> object:
         """Something that names whoever is running: an actor, or else a task or a thread."""
         message = on_this_thread.message
-        if self.thread.is_current():
-            message = self.thread.running_message()
+        thread = self.thread if self.thread.is_current() else self.thread.colleague()
+        if thread is not None:
+            message = thread.running_message()
         if message is not None:
             return message.runner
         task = asyncio.current_task() if asyncio._get_running_loop() else None
@@ -67,6 +85,8 @@ class Runtime:
 
     def lookup(self, name: str) -> Any:
         cell = self.root.children.get(name) if self.root.children else None
+        if isinstance(cell, StandIn):
+            return cell.ref
         return None if cell is None else spawning.ref_of(cell)
 
     async def shut_down(self) -> None:
@@ -82,6 +102,8 @@ class Runtime:
             except asyncio.CancelledError as error:
                 cancelled, grace = error, 0
         self.close_doors()
+        if self.crew is not None:
+            await self.crew.end()
         self.close()
         if self.thread.operations:
             await asyncio.wait(list(self.thread.operations))

@@ -5,6 +5,7 @@ from reactor._core.inbox cimport Inbox
 from reactor._core.long_waits cimport LongWaits
 
 cdef double ACTOR_SLICE, PHASE_BUDGET, STAY_AWAKE
+cdef bint FREE_THREADED
 cdef object Task, current_task
 
 
@@ -27,24 +28,28 @@ cdef class RunQueue:
 
 @cython.final
 cdef class ActorThread:
-    cdef readonly object loop, io, dead_letters, context, operations, clock
+    cdef public object dead_letters
+    cdef readonly object loop, io, context, operations, clock
     cdef readonly Inbox inbox
     cdef readonly bint forked
-    cdef unsigned long ident
+    cdef readonly unsigned long ident
+    cdef readonly dict crew
+    cdef readonly object lender, suspects, errands
     cdef LongWaits long_waits
     cdef dict suspended
     cdef object starting, starting_coroutine
     cdef public Py_ssize_t offloaded
-    cdef RunQueue channel_actors, state_actors, flushes
+    cdef RunQueue channel_actors, state_actors, flushes, movable
     cdef double state_share, time, deadline, io_ended, blamed_until
     cdef int depth, watched, naps_owed
-    cdef Py_ssize_t spawned, spare_count
+    cdef Py_ssize_t spawned, serial_step, spare_count
     cdef object spare_message
     cdef dict task_options
     cdef bint turn_requested, in_turn, backlog_served, staying_awake, submit_requested
     cdef object requested_turn_callback, stay_awake_callback, poll, submit
 
     cpdef bint is_current(self) except -1
+    cpdef ActorThread colleague(self)
     cpdef catch_up(self)
     cdef schedule(self, RunQueue queue, Runnable item)
     cdef request_turn(self)
@@ -58,5 +63,8 @@ cdef class ActorThread:
     cdef turn(self, bint readable)
     @cython.locals(end=double)
     cdef run_actors(self, RunQueue queue, double budget)
+    cdef turn_ended(self, bint brisk)
+    @cython.locals(_=Py_ssize_t)
+    cdef sort_movable(self)
     @cython.locals(_=Py_ssize_t)
     cdef flush(self)

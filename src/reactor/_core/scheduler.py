@@ -12,6 +12,7 @@ import time
 from asyncio import AbstractEventLoop, BaseEventLoop, Task, current_task
 from collections.abc import Callable, Coroutine
 from contextvars import Context
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import primitives
@@ -26,6 +27,7 @@ ACTOR_SLICE = 100e-6  # also the least that state actors get in a turn
 PHASE_BUDGET = 500e-6  # for channel actors, state actors without I/O, and hand-offs outside a turn
 STAY_AWAKE = 30e-6
 NAPS_AFTER_VAIN_WAIT = 64
+FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class Runnable:
@@ -81,6 +83,12 @@ class ActorThread:
         self.channel_actors = RunQueue()
         self.state_actors = RunQueue()
         self.flushes = RunQueue()
+        # Only in a system of several threads:
+        self.crew: dict[int, ActorThread] | None = None  # by ident
+        self.movable = RunQueue()  # stealable actors that have yet to be lent, or to stay
+        self.lender: Any = None
+        self.suspects: Any = None
+        self.errands: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self.state_share = (100 - io_ratio) / io_ratio
         self.context = Context()  # turns must not hold on to the context of whoever caused them
         self.time = 0.0  # as last read; every handler and lifecycle step ends by reading it
@@ -92,7 +100,8 @@ class ActorThread:
         self.offloaded = 0  # handlers that are running on threads of their own
         self.long_waits = LongWaits(loop, self.context)
         self.blamed_until = 0.0  # a slow handler has been named for the time up to here
-        self.spawned = 0
+        self.spawned = 0  # the next serial number
+        self.serial_step = 1
         self.spare_message: Any = None  # a chain of `spare_count`
         self.spare_count = 0
         self.task_options: dict[str, object] = {"loop": loop}
@@ -121,6 +130,17 @@ class ActorThread:
         self.watched = descriptor
         if descriptor >= 0:
             self.loop.add_reader(descriptor, self.on_readable)
+
+    def join_crew(
+        self, crew: dict[int, ActorThread], index: int, lender: object, suspects: object
+    ) -> None:
+        self.crew, self.lender, self.suspects = crew, lender, suspects
+        self.spawned, self.serial_step = len(crew) + index, len(crew)
+
+    def colleague(self) -> ActorThread | None:
+        """The calling thread, if it is of this one's crew."""
+        own = None if self.crew is None else self.crew.get(primitives.thread_id())
+        return own if own is not None and own.is_current() else None
 
     def is_current(self) -> bool:
         return primitives.thread_id() == self.ident
@@ -192,22 +212,30 @@ class ActorThread:
         brisk = primitives.now() - self.io_ended < STAY_AWAKE
         self.turn(True)
         self.backlog_served = self.state_actors.size() > 0
+        self.turn_ended(brisk)
+
+    def turn_ended(self, brisk: bool) -> None:
         self.io_ended = primitives.now()
         if self.naps_owed:
             self.naps_owed -= 1
         elif brisk and not self.staying_awake:
             self.staying_awake = True
-            self.stay_awake()
+            self.inbox.attend(True)
+            self.loop.call_soon(self.stay_awake_callback, context=self.context)
 
     def stay_awake(self) -> None:
-        """Keep the host loop from sleeping while I/O comes faster than a core takes to wake."""
-        if primitives.now() - self.io_ended < STAY_AWAKE:
+        """Keep the host loop from sleeping while work comes faster than a core takes to wake."""
+        if self.inbox.calls or primitives.now() - self.io_ended < STAY_AWAKE:
             self.loop.call_soon(self.stay_awake_callback, context=self.context)
+            if self.inbox.calls:
+                self.on_inbox()
         else:  # in vain: the traffic has ebbed, or the peer needs this very core
             self.staying_awake = False
             self.naps_owed = NAPS_AFTER_VAIN_WAIT
+            self.inbox.attend(False)
 
     def on_inbox(self) -> None:
+        brisk = primitives.now() - self.io_ended < 2 * STAY_AWAKE  # each end had to be woken
         self.in_turn = True  # a turn follows, so the calls need not ask for one
         try:
             self.inbox.drain()
@@ -215,6 +243,8 @@ class ActorThread:
             self.in_turn = False
         if not self.turn_requested:
             self.turn(False)
+        if FREE_THREADED:  # else staying awake would keep the GIL from the thread that posts
+            self.turn_ended(brisk)
 
     def on_requested_turn(self) -> None:
         self.turn_requested = False
@@ -239,6 +269,7 @@ class ActorThread:
                 self.flush()
                 if self.state_actors.size():
                     budget = max((primitives.now() - start) * self.state_share, ACTOR_SLICE)
+            self.sort_movable()
             self.run_actors(self.state_actors, budget)
             self.flush()
             if self.submit_requested:
@@ -248,7 +279,7 @@ class ActorThread:
             self.deadline = 0
             self.task_options["context"] = None
             work = self.state_actors.size() + self.channel_actors.size() + self.flushes.size()
-            if work or self.submit_requested:
+            if work or self.movable.size() or self.submit_requested:
                 self.request_turn()
 
     def run_actors(self, queue: RunQueue, budget: float) -> None:
@@ -259,12 +290,24 @@ class ActorThread:
         while queue.size() and self.time < end:
             self.deadline = min(self.time + ACTOR_SLICE, end)
             queue.pop().run()
+            if self.crew is not None:
+                self.sort_movable()
+
+    def sort_movable(self) -> None:
+        """Before anything else runs, so that what is ready can be stolen meanwhile."""
+        if self.movable.size():
+            for _ in range(self.movable.size()):
+                self.movable.pop().run()
+            self.lender.offer()
 
     def flush(self) -> None:
         for _ in range(self.flushes.size()):
             self.flushes.pop().run()
 
     def close(self) -> None:
+        if self.crew is not None:
+            self.lender.close()
+            self.suspects.close()
         for fail in list(self.operations.values()):
             fail()
         self.inbox.close()

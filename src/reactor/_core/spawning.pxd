@@ -20,6 +20,7 @@ cdef class SpawnOptions:
 cpdef ActorType kind_of(cls)
 @cython.locals(cell=Cell, kind=ActorType)
 cpdef spawn(Cell parent, cls, tuple args, name, SpawnOptions options)
+cpdef cell_type_for(Cell parent, ActorType kind, SpawnOptions options)
 @cython.locals(depth=int, ancestor=Cell)
 cpdef check_room(Cell parent, name)
 @cython.locals(cell=Cell)

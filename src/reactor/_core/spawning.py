@@ -11,6 +11,7 @@ from reactor._core.handlers import ActorType
 from reactor._core.options import check_priority
 from reactor._core.ref import Ref
 from reactor._core.refcore import RefCore
+from reactor._core.stealing import StealableCell
 from reactor._core.supervision import Restart
 from reactor._core.worker import Worker
 
@@ -71,9 +72,15 @@ def spawn(parent: Cell, cls: Any, args: tuple[Any, ...], name: Any, options: Spa
     kind = kind_of(cls)
     options.check(kind)
     check_room(parent, name)
-    cell = new_child(parent, kind.cell_type, kind, args, name, options)
+    cell = new_child(parent, cell_type_for(parent, kind, options), kind, args, name, options)
     launch(cell, options, False)
     return ref_of(cell)
+
+
+def cell_type_for(parent: Cell, kind: ActorType, options: SpawnOptions) -> Any:
+    if options.stealable and not options.blocking and parent.thread.crew is not None:
+        return StealableCell
+    return kind.cell_type
 
 
 def check_room(parent: Cell, name: Any) -> None:
@@ -125,7 +132,7 @@ def launch(cell: Cell, options: SpawnOptions, defer: bool) -> None:
         cell.refuse_queued()
         lifecycle.stop(cell, 0)
         raise
-    if cell.instance is None or cell.kind.on_start is not None or type(cell) is not Cell:
+    if cell.instance is None or cell.kind.on_start is not None or cell.kind.cell_type is not Cell:
         lifecycle.start(cell)
     else:
         cell.settle()  # `__init__` may have sent it messages

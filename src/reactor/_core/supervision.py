@@ -40,6 +40,9 @@ class Restart:
         if self.strategy not in get_args(Strategy):
             raise ValueError(f"strategy must be one of {get_args(Strategy)}, got {self.strategy!r}")
 
+    def takes_siblings(self) -> bool:
+        return self.strategy in ("one_for_all", "rest_for_one")
+
 
 DEFAULT = Restart()
 MAX_BACKOFF = 60.0  # where doubling ends
@@ -62,14 +65,15 @@ def crash(cell: Cell, where: str, error: BaseException) -> None:
     elif policy.strategy != "resume" or where in ("__init__", "on_start"):
         doubled = policy.backoff * 2 ** min(count - 1, 64)
         delay = min(doubled, max(policy.backoff, MAX_BACKOFF))
-        for affected in _affected(cell, policy.strategy):
-            lifecycle.restart(affected, error, delay)
+        if policy.takes_siblings() and cell.parent is not None:
+            cell.parent.restart_siblings(cell, policy.strategy, error, delay)
+        else:
+            cell.restart(error, delay)
 
 
-def _affected(cell: Cell, strategy: Strategy) -> list[Cell]:
-    if strategy not in ("one_for_all", "rest_for_one") or cell.parent is None:
-        return [cell]
-    siblings = lifecycle.children_of(cell.parent)
+def siblings_of(cell: Cell, strategy: Strategy) -> list[Cell]:
+    """Those that restart with it, and itself."""
+    siblings = [cell] if cell.parent is None else lifecycle.children_of(cell.parent)
     if strategy == "rest_for_one":
         del siblings[: siblings.index(cell)]
     return [

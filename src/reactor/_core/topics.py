@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Concatenate, TypeVar
@@ -16,8 +17,9 @@ from reactor._errors import MailboxFull
 
 A = TypeVar("A")
 
-# Only the system's thread changes it; publishers on any thread take a copy of one topic's entry.
+# Changed under the lock, on a subscriber's thread. Publishers take a copy of one topic's entry.
 Subscriptions = dict[Hashable, dict[Ref[Any], Any]]
+_lock = threading.RLock()
 
 
 class Topic:
@@ -39,11 +41,11 @@ class Topic:
         """Have `method` told of each publication, in place of any method given before."""
         cell, key = address_in(self._thread, ref)
         cell.kind.resolve(method)
-        calls.wait_for_call(self._thread, partial(self._add, cell, key, ref, method))
+        calls.wait_for_call(cell.thread, partial(self._add, cell, key, ref, method))
 
     def unsubscribe(self, ref: Ref[Any]) -> None:
         cell, key = address_in(self._thread, ref)
-        calls.wait_for_call(self._thread, partial(self._leave, cell, key, ref))
+        calls.wait_for_call(cell.thread, partial(self._leave, cell, key, ref))
 
     def publish(self, *args: Any) -> int:
         """Tell every subscriber, without waiting. Returns how many did not refuse it.
@@ -60,7 +62,8 @@ class Topic:
         return told
 
     def _add(self, cell: Cell, key: object, ref: Ref[Any], method: object) -> None:
-        self._subscriptions.setdefault(self._name, {})[ref] = method
+        with _lock:
+            self._subscriptions.setdefault(self._name, {})[ref] = method
         life_of(cell.route(key)).observe((Topic, self._name), partial(self._remove, ref))
 
     def _leave(self, cell: Cell, key: object, ref: Ref[Any]) -> None:
@@ -70,6 +73,7 @@ class Topic:
             life_of(target).forget((Topic, self._name))
 
     def _remove(self, ref: Ref[Any]) -> None:
-        subscribers = self._subscriptions.get(self._name, {})
-        if subscribers.pop(ref, None) is not None and not subscribers:
-            del self._subscriptions[self._name]
+        with _lock:
+            subscribers = self._subscriptions.get(self._name, {})
+            if subscribers.pop(ref, None) is not None and not subscribers:
+                del self._subscriptions[self._name]

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ Waiting = Generator[Any, Any, Any]
 class OnThisThread(threading.local):
     """On the thread of a blocking actor: its system's thread, and the message being handled."""
 
-    thread: object = None
+    thread: Any = None
     message: Any = None
 
 
@@ -77,7 +78,12 @@ def wait_afar(reply: ReplyCore) -> Waiting:
         with contextlib.suppress(RuntimeError):  # the waiter's loop has closed
             loop.call_soon_threadsafe(wake, True)
 
-    _subscribe(reply, on_done)
+    own = reply.thread.colleague()
+    if own is None or own.loop is not loop:
+        _subscribe(reply, on_done, None)
+    else:  # its inbox wakes it once for many replies, and not at all while it stays awake
+        sender = reply.waited_for_afar(own, own.running_message())
+        _subscribe(reply, partial(own.inbox.post, wake, True), sender)
     time_left = reply.time_left()
     timer = None if time_left is None else loop.call_later(time_left, wake, False)
     try:
@@ -101,7 +107,10 @@ def block(reply: ReplyCore, timeout: float | None) -> Any:
 def block_until_done(reply: ReplyCore, timeout: float | None = None) -> bool:
     done = threading.Lock()
     done.acquire()
-    _subscribe(reply, done.release)
+    own = on_this_thread.thread
+    if own is not None and own is not reply.thread and own.crew and own.crew is reply.thread.crew:
+        own.inbox.post(partial(reply.waited_for_afar, own), on_this_thread.message)
+    _subscribe(reply, done.release, None)
     if timeout is None:
         return done.acquire()
     return done.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
@@ -116,7 +125,7 @@ def give_up(reply: ReplyCore, error: BaseException) -> None:
         reply.thread.inbox.post(reply.give_up, error)
 
 
-def _subscribe(reply: ReplyCore, callback: Callable[[], object]) -> None:
+def _subscribe(reply: ReplyCore, callback: Callable[[], object], sender: Any) -> None:
     thread = reply.thread
     waiter = on_this_thread.message if on_this_thread.thread is thread else None
 
@@ -127,6 +136,7 @@ def _subscribe(reply: ReplyCore, callback: Callable[[], object]) -> None:
         if waiter is not None:  # its thread has nothing to do until the reply is over
             thread.offloaded -= 1
             reply.subscribe(resume)
+        reply.sender = sender or reply.sender
         reply.subscribe(callback)
         reply.waited_for(waiter)
 

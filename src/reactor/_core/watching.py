@@ -5,44 +5,87 @@ from __future__ import annotations
 import contextvars
 from typing import TYPE_CHECKING
 
+from reactor._core import calls
 from reactor._core.life import life_of
 
 if TYPE_CHECKING:
     from reactor._core.cell import Cell
 
 
-def watch(watcher: Cell, target: Cell, ref: object) -> None:
-    """The entry in `watching` stays until the notice is handled, so `unwatch` can withdraw it."""
-    hook = watcher.kind.on_terminated
-    if hook is None:
-        raise TypeError(f"{watcher.kind.cls.__name__} needs an on_terminated in order to watch")
-    life = life_of(watcher)
-    if life.watching is None:
-        life.watching = {}
-    watching = life.watching
-    targets = watching.setdefault(ref, [])  # an entity may have ended and begun again
-    if life.ended or target in targets:
-        return
-    targets.append(target)
-    context = contextvars.copy_context()
+class Watch:
+    """One watch of one life of an actor, whose thread may be another than the watcher's."""
 
-    def claim() -> bool:
-        if watching.get(ref) is not targets:
+    def __init__(self, watcher: Cell, owner: Cell, key: object, ref: object) -> None:
+        self.watcher = watcher
+        self.owner = owner
+        self.key = key
+        self.ref = ref
+        self.context = contextvars.copy_context()
+        self.target: Cell | None = None
+
+    # On the thread of the watched
+
+    def begin(self) -> None:
+        self.target = self.owner.route(self.key)
+        life_of(self.target).observe(self, self.target_ended)
+        calls.run_on(self.watcher.thread, self.began)
+
+    def end(self) -> None:
+        if self.target is not None:
+            life_of(self.target).forget(self)
+
+    def target_ended(self) -> None:
+        calls.run_on(self.watcher.thread, self.notify)
+
+    # On the watcher's
+
+    def peers(self) -> list[Watch]:
+        """The watches of this `Ref`. An entity may have ended and begun again."""
+        return (life_of(self.watcher).watching or {}).get(self.ref, [])
+
+    def began(self) -> None:
+        peers = self.peers()
+        if self in peers and any(peer.target is self.target for peer in peers[: peers.index(self)]):
+            self.claim()
+            self.cancel()
+
+    def notify(self) -> None:
+        hook = self.watcher.kind.on_terminated
+        if hook is not None and self.target is not None:
+            args = self.ref, life_of(self.target).failure
+            self.watcher.notify(hook, args, self.context, self.claim, None)
+
+    def claim(self) -> bool:
+        peers = self.peers()
+        if self not in peers:
             return False
-        targets.remove(target)
-        if not targets:
-            del watching[ref]
+        peers.remove(self)
+        if not peers:
+            (life_of(self.watcher).watching or {}).pop(self.ref)
         return True
 
-    def notify() -> None:
-        watcher.notify(hook, (ref, life_of(target).failure), context, claim, None)
+    def cancel(self) -> None:
+        calls.run_on(self.owner.thread, self.end)
 
-    life_of(target).observe(watcher, notify)
+
+def watch(watcher: Cell, owner: Cell, key: object, ref: object) -> None:
+    """The entry in `watching` stays until the notice is handled, so `unwatch` can withdraw it."""
+    if watcher.kind.on_terminated is None:
+        raise TypeError(f"{watcher.kind.cls.__name__} needs an on_terminated in order to watch")
+    life = life_of(watcher)
+    if life.ended:
+        return
+    if life.watching is None:
+        life.watching = {}
+    watches = life.watching.setdefault(ref, [])
+    if key is not None or not watches:
+        watches.append(Watch(watcher, owner, key, ref))
+        calls.run_on(owner.thread, watches[-1].begin)
 
 
 def unwatch(watcher: Cell, ref: object) -> None:
-    for target in (life_of(watcher).watching or {}).pop(ref, ()):
-        life_of(target).forget(watcher)
+    for each in (life_of(watcher).watching or {}).pop(ref, ()):
+        each.cancel()
 
 
 def unwatch_all(watcher: Cell) -> None:

@@ -8,7 +8,7 @@ from contextvars import Context
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import forking
+from reactor._core import affinity, forking
 from reactor._core.log import logger
 from reactor._core.reply import Reply
 from reactor._core.waiting import on_this_thread
@@ -41,6 +41,7 @@ class Worker:
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._unfinished = 0
         self._replaced = False
+        self._cores = affinity.unpinned()
         # A daemon, so that a handler that was left behind cannot keep the process alive.
         self._thread = threading.Thread(target=self._serve, name=f"reactor {runner}", daemon=True)
         self._thread.start()
@@ -80,6 +81,7 @@ class Worker:
             self._runner.on_task_done(job)
 
     def _serve(self) -> None:
+        affinity.restore(self._cores)
         on_this_thread.thread = self._runner.thread
         while (job := self._jobs.get()) is not None:
             on_this_thread.message = job.message

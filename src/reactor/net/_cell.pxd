@@ -11,7 +11,8 @@ cdef class ChannelsCell(Cell):
     cdef Hooks hooks
     cdef RunQueue ready
     cdef dict incoming, outgoing, arrivals
-    cdef public object on_gone, on_started
+    cdef public object on_started
+    cdef readonly Py_ssize_t parted
     cdef readonly bint serving
     cdef bint releasing, channels_first
 

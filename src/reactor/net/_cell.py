@@ -27,7 +27,7 @@ class ChannelsCell(Cell):
         self.outgoing: dict[Session, None] = {}
         self.arrivals: dict[Session, Tls | None] = {}  # for an instance that has yet to start
         self.on_started: Callable[[], object] | None = None
-        self.on_gone: Callable[[], object] | None = None
+        self.parted = 0  # how many accepted channels have ended; any thread may read it
         self.serving = self.releasing = self.channels_first = False
 
     def adopt(
@@ -53,15 +53,13 @@ class ChannelsCell(Cell):
             session.drain()
         return session
 
-    def served(self) -> int:
-        return len(self.incoming) + len(self.arrivals)
-
     def may_connect(self) -> bool:
         """Not while its last channels close, or one that reconnects in `on_close` never would."""
         return not self.releasing or bool(self.incoming)
 
     def forget(self, session: Session) -> None:
         (self.incoming if session.accepted else self.outgoing).pop(session, None)
+        self.parted += session.accepted
         if self.releasing and not self.incoming:
             if not self.outgoing:
                 self.releasing = False
@@ -115,6 +113,3 @@ class ChannelsCell(Cell):
         for session in sessions:
             session.abort(self.stopped_error())
             session.forget()
-        if self.stopping and self.on_gone is not None:
-            on_gone, self.on_gone, self.on_started = self.on_gone, None, None
-            on_gone()

@@ -9,9 +9,14 @@ from reactor.transport import TransportError, TransportFactory
 
 class NetRuntime(Runtime):
     def __init__(
-        self, system: object, transport: TransportFactory, io_ratio: int, grace: float
+        self,
+        system: object,
+        transport: TransportFactory,
+        io_ratio: int,
+        grace: float,
+        first: Runtime | None = None,
     ) -> None:
-        super().__init__(system, transport, io_ratio, grace)
+        super().__init__(system, transport, io_ratio, grace, first)
         self.pages = PagePool()
         self.listeners: set[Callable[[], object]] = set()  # how to close each
         self.connects: set[Callable[[], object]] = set()

@@ -6,6 +6,7 @@ import contextvars
 import logging
 import socket
 from asyncio import TimerHandle
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -13,17 +14,12 @@ from reactor._core import calls, lifecycle, spawning
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.ref import Ref
-from reactor._core.refcore import address_in
 from reactor._core.reply import Reply
 from reactor.net import _binding, _sockets
 from reactor.net._actor import ChannelsActor
-from reactor.net._cell import ChannelsCell
-from reactor.net._connection import Connection
+from reactor.net._desk import Desk
 from reactor.net._options import ChannelOptions, check_count
-from reactor.net._pipeline import Pipeline
 from reactor.net._runtime import NetRuntime
-from reactor.net._tls import Tls
-from reactor.net._udp import DatagramLink
 
 C_co = TypeVar("C_co", covariant=True)
 
@@ -75,26 +71,25 @@ class Acceptor:
         self.quiet_until = 0.0
         self.options = options
         self.context = contextvars.copy_context()
-        self.workers: list[ChannelsCell] = []
-        self.listeners: list[Listener | Port] = []
+        self.desks: list[Desk] = []
+        self.listeners: list[Listener] = []
         self.turn = 0
 
-    def serve(self, sock: socket.socket) -> None:
-        if self.address.scheme != "udp":
-            self.listeners.append(Listener(self, sock))
-            return
-        shares = _binding.share_port(sock, len(self.workers))
-        for worker, share in zip(self.workers, shares, strict=True):
-            port = Port(self, worker, share)
-            self.listeners.append(port)
-            worker.on_started = partial(self.open_ports, worker)
-            if worker.serving:
-                port.open()
-
-    def open_ports(self, worker: ChannelsCell) -> None:
-        for port in self.listeners:
-            if isinstance(port, Port) and port.worker is worker:
-                port.open()
+    def serve(self, sockets: list[socket.socket]) -> None:
+        """It takes each socket out of the list as it becomes its owner."""
+        ports: list[list[socket.socket]] = [[] for _ in self.desks]
+        try:
+            while sockets and self.address.scheme == "udp":
+                for own, share in zip(
+                    ports, _binding.share_port(sockets.pop(), len(ports)), strict=True
+                ):
+                    own.append(share)
+            while sockets:
+                self.listeners.append(Listener(self, sockets.pop(0)))
+        finally:
+            for desk, own in zip(self.desks, ports, strict=True):
+                on_gone = partial(calls.run_on, self.runtime.thread, self.worker_gone)
+                calls.run_on(desk.thread, partial(desk.open, own, on_gone))
 
     def complain(self, level: int, text: str, *args: object) -> None:
         now = self.runtime.thread.clock()
@@ -105,7 +100,7 @@ class Acceptor:
     def is_full(self) -> bool:
         if self.max_connections is None:
             return False
-        return sum(worker.served() for worker in self.workers) >= self.max_connections
+        return sum(desk.load() for desk in self.desks) >= self.max_connections
 
     def deal(self, sock: socket.socket) -> None:
         if self.is_full():
@@ -114,39 +109,29 @@ class Acceptor:
             _sockets.reset_on_close(sock)
             sock.close()
             return
-        worker = self.next_worker()
-        options = self.options
-        try:
-            sock.setblocking(False)
-            peer = self.address[1:] if self.address.scheme == "unix" else sock.getpeername()[:2]
-        except OSError:  # reset before we came to it
-            worker = None
-        if worker is None:
+        desk = self.next_desk()
+        if desk is None:
             sock.close()
             return
-        try:
-            pipeline = options.new_pipeline(None)
-            tls = None if options.ssl is None else Tls(options.ssl, None)
-        except Exception:
-            logger.exception("the codec factory of %s failed", worker)
+        desk.dealt += 1
+        if not calls.run_on(desk.thread, partial(desk.take, sock, self.deal_again)):
             sock.close()
-            return
-        connection = Connection(self.runtime.thread, self.runtime.pages, sock, peer, options)
-        worker.adopt(connection, pipeline, tls, self.context, True, None)
 
-    def next_worker(self) -> ChannelsCell | None:
-        for _ in self.workers:
-            worker = self.workers[self.turn]
-            self.turn = (self.turn + 1) % len(self.workers)
-            if not worker.stopping:
-                return worker
+    def deal_again(self, sock: socket.socket) -> None:
+        """From a worker that began to stop while the connection was on its way."""
+        if not calls.run_on(self.runtime.thread, partial(self.deal, sock)):
+            sock.close()
+
+    def next_desk(self) -> Desk | None:
+        for _ in self.desks:
+            desk = self.desks[self.turn]
+            self.turn = (self.turn + 1) % len(self.desks)
+            if not desk.worker.stopping:
+                return desk
         return None
 
     def worker_gone(self) -> None:
-        for port in self.listeners:
-            if isinstance(port, Port) and port.worker.stopping:
-                port.close()  # so that its peers go to the other workers
-        if self.listeners and all(worker.stopping for worker in self.workers):
+        if all(desk.worker.stopping for desk in self.desks):
             self.stop_listening()
 
     def stop_listening(self) -> None:
@@ -156,7 +141,7 @@ class Acceptor:
 
     def stop(self, grace: float, done: ReplyCore) -> None:
         self.stop_listening()
-        left = len(self.workers)
+        left = len(self.desks)
 
         def count_down() -> None:
             nonlocal left
@@ -164,10 +149,14 @@ class Acceptor:
             if not left:
                 done.succeed(None)
 
-        for worker in self.workers:
-            stopped = ReplyCore(self.runtime.thread)
-            stopped.subscribe(count_down)
-            lifecycle.stop(worker, grace, stopped)
+        def stop_worker(desk: Desk) -> None:
+            stopped = ReplyCore(desk.thread)
+            stopped.subscribe(partial(calls.run_on, self.runtime.thread, count_down))
+            lifecycle.stop(desk.worker, grace, stopped)
+
+        for desk in self.desks:
+            if not calls.run_on(desk.thread, partial(stop_worker, desk)):
+                count_down()
 
 
 class Listener:
@@ -204,39 +193,13 @@ class Listener:
         pass
 
 
-class Port:
-    """A worker's UDP socket. It outlives restarts, so each instance is given a duplicate."""
-
-    def __init__(self, acceptor: Acceptor, worker: ChannelsCell, sock: socket.socket) -> None:
-        self.acceptor = acceptor
-        self.worker = worker
-        self.sock = sock
-
-    def open(self) -> None:
-        if self.sock.fileno() < 0:
-            return
-        acceptor = self.acceptor
-        own = self.sock.getsockname()[:2]
-        link = DatagramLink(acceptor.runtime.thread, self.sock.dup(), own, acceptor.options)
-        session: Any = self.worker.adopt(link, Pipeline([]), None, acceptor.context, True, None)
-        session.on_gone = self.channel_gone
-
-    def channel_gone(self) -> None:
-        if self.worker.serving:  # the actor closed it, and this is no restart
-            self.close()
-
-    def close(self) -> None:
-        self.sock.close()
-
-
 async def listen(
     runtime: NetRuntime,
     cls: Any,
-    args: tuple[Any, ...],
+    spawn_worker: Callable[[], Any],
     workers: int,
     max_connections: int | None,
     options: ChannelOptions,
-    spawn_options: spawning.SpawnOptions,
 ) -> Server[Any]:
     if not (isinstance(cls, type) and issubclass(cls, ChannelsActor)):
         raise TypeError(f"listen needs a subclass of reactor.net.ChannelsActor, got {cls!r}")
@@ -258,18 +221,13 @@ async def listen(
 
     acceptor = Acceptor(runtime, address, options, max_connections)
     runtime.listeners.add(acceptor.stop_listening)
-    refs = []
     try:
         for _ in range(workers):
-            refs.append(spawning.spawn(runtime.root, cls, args, None, spawn_options))
-            worker: Any = address_in(runtime.thread, refs[-1])[0]
-            worker.on_gone = acceptor.worker_gone
-            acceptor.workers.append(worker)
-        while sockets:
-            acceptor.serve(sockets.pop(0))
+            acceptor.desks.append(Desk(spawn_worker(), options, acceptor.context))
+        acceptor.serve(sockets)
     except BaseException:
         for sock in sockets:
             sock.close()
         acceptor.stop(runtime.grace, ReplyCore(runtime.thread))
         raise
-    return Server(acceptor, refs)
+    return Server(acceptor, [spawning.ref_to(desk.worker, None) for desk in acceptor.desks])

@@ -26,10 +26,10 @@ class Pool:
     so work that blocks gets a thread each, and short work is not spread over dozens.
     """
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, on_start: Callable[[], object]) -> None:
         self.name = name
         self.size = size
-        self.executor = ThreadPoolExecutor(size, f"reactor-{name}")
+        self.executor = ThreadPoolExecutor(size, f"reactor-{name}", on_start)
         self.ready: deque[Work] = deque()
         self.serving = 0
         self.one_coming = False
@@ -46,9 +46,11 @@ class Pool:
 class Dispatcher:
     """`lock` guards everything here and in the pools. It is never held while work runs."""
 
-    def __init__(self, start_on_loop: Callable[[Work], object]) -> None:
+    def __init__(
+        self, start_on_loop: Callable[[Work], object], on_thread_start: Callable[[], object]
+    ) -> None:
         self.start_on_loop = start_on_loop  # whoever that is calls `done` afterwards
-        self.pools = {name: Pool(name, size) for name, size in POOL_SIZES.items()}
+        self.pools = {name: Pool(name, size, on_thread_start) for name, size in POOL_SIZES.items()}
         self.lock = threading.RLock()
         self.lines: dict[Hashable, deque[Work] | None] = {}  # behind each key's work under way
         self.unfinished = 0
@@ -89,7 +91,7 @@ class Dispatcher:
                 work = self.successor(work)
         if work is None:
             return
-        if work.place == "loop":
+        if work.place == "loop" or work.place == "actors":
             self.start_on_loop(work)
             return
         pool, needed = self.pools[work.place], False

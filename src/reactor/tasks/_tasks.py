@@ -16,7 +16,7 @@ from reactor.tasks._work import Work, logger
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
-Pool = Literal["default", "critical", "scheduled", "direct"]
+Pool = Literal["default", "critical", "scheduled", "direct", "actors"]
 
 OVERTIME = 1.0  # for cancelled coroutines to unwind
 
@@ -24,13 +24,20 @@ OVERTIME = 1.0  # for cancelled coroutines to unwind
 class Tasks:
     """Any thread may use it. Work runs in a copy of its caller's context.
 
-    A plain function runs on a thread of `pool`, or with "direct" in the caller. A coroutine
-    function runs as a task on the system's loop. Work of one `key` runs one at a time, in order.
+    A plain function runs on a thread of `pool`, with "direct" in the caller, and with "actors"
+    on whichever of their threads has time. A coroutine function runs as a task on the system's
+    loop. Work of one `key` runs one at a time, in order.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        share: Callable[[Callable[[], object]], bool],
+        on_thread_start: Callable[[], object],
+    ) -> None:
         self._loop = loop
-        self._dispatcher = Dispatcher(self._start_on_loop)
+        self._share = share  # has some thread of the actors call a function; False if none will
+        self._dispatcher = Dispatcher(self._start_on_loop, on_thread_start)
         self._running: set[asyncio.Task[Any]] = set()
         self._schedules: set[Schedule] = set()
         self._scheduling = True
@@ -107,7 +114,19 @@ class Tasks:
             schedule._end()
 
     def _start_on_loop(self, work: Work) -> None:
-        self._loop.call_soon_threadsafe(self._start_task, work)
+        if work.place == "loop":
+            self._loop.call_soon_threadsafe(self._start_task, work)
+        elif not self._share(partial(self._perform, work)):
+            self._loop.call_soon_threadsafe(self._perform, work)
+
+    def _perform(self, work: Work) -> None:
+        try:
+            if self._dispatcher.closed:
+                _drop(work)
+            else:
+                work.perform()
+        finally:
+            self._dispatcher.done(work)
 
     def _start_task(self, work: Work) -> None:
         job = work.job

@@ -13,7 +13,7 @@ from typing import Any
 from reactor.tasks._job import Job
 from reactor.tasks._outcome import Outcome
 
-POOLS = ("default", "critical", "scheduled", "direct")
+POOLS = ("default", "critical", "scheduled", "direct", "actors")
 
 logger = logging.getLogger("reactor")
 

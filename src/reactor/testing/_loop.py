@@ -101,6 +101,8 @@ def run_until_idle(system: System, timeout: float = 10) -> Job[None]:
     loop = system.loop
     if not isinstance(loop, IdleAwareLoop):
         raise TypeError("run_until_idle needs a system on a reactor.testing.IdleAwareLoop")
+    if system.threads > 1:
+        raise TypeError("run_until_idle needs a system of one thread")
     job: Job[None] = Job()
     job.set_running_or_notify_cancel()
 
@@ -134,6 +136,8 @@ class Clock:
             raise TypeError(
                 "a Clock needs a system on a reactor.testing.IdleAwareLoop(virtual=True)"
             )
+        if system.threads > 1:
+            raise TypeError("a Clock needs a system of one thread")
         loop.systems.add(system)
         self._loop = loop
         self._start = loop.time()

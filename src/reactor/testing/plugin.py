@@ -96,9 +96,10 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
     finally:
         pyfuncitem.obj = test
 
-    with contextlib.suppress(TimeoutError):  # an actor may be busy for ever, and rightly
-        settled = run_until_idle(system, SETTLE)
-        settled.result() if run is None else run(_awaited(settled))
+    if system.threads == 1:  # else it is the shutdown that handles what is queued
+        with contextlib.suppress(TimeoutError):  # an actor may be busy for ever, and rightly
+            settled = run_until_idle(system, SETTLE)
+            settled.result() if run is None else run(_awaited(settled))
     _fail_on(pyfuncitem.stash[CRASHES])
     return result
 

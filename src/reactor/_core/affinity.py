@@ -1,0 +1,54 @@
+"""Pinning threads to cores."""
+
+import os
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+TOPOLOGY = Path("/sys/devices/system/cpu")
+
+_before = threading.local()
+
+
+class Core(NamedTuple):
+    sibling: int  # 0 for the first hardware thread of a physical core
+    node: int
+    number: int
+
+
+def plan(count: int) -> list[Core]:
+    """A core for each thread: whole physical cores first, and one NUMA node before the next."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise ValueError("pin=True needs Linux")
+    seen: list[str] = []
+    cores = []
+    for number in sorted(os.sched_getaffinity(0)):
+        folder = TOPOLOGY / f"cpu{number}"
+        node = min((int(path.name[4:]) for path in folder.glob("node[0-9]*")), default=0)
+        siblings = folder / "topology" / "thread_siblings_list"
+        physical = siblings.read_text() if siblings.exists() else str(number)
+        cores.append(Core(seen.count(physical), node, number))
+        seen.append(physical)
+    if count > len(cores):
+        raise ValueError(f"cannot pin {count} threads to the {len(cores)} cores of this process")
+    return sorted(cores)[:count]
+
+
+def pin(core: Core) -> None:
+    _before.cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core.number})
+
+
+def unpin() -> None:
+    restore(unpinned())
+    _before.cores = None
+
+
+def unpinned() -> set[int] | None:
+    """What a thread that this one starts should `restore`, as it would inherit the one core."""
+    return getattr(_before, "cores", None)
+
+
+def restore(cores: set[int] | None) -> None:
+    if cores is not None:
+        os.sched_setaffinity(0, cores)

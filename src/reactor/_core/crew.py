@@ -1,0 +1,130 @@
+"""The threads of a system beyond its first, each with a loop and a runtime of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
+
+from reactor._core import affinity, calls
+from reactor._core.far_deadlock import Suspects
+from reactor._core.stealing import Lender
+
+if TYPE_CHECKING:
+    from reactor._core.runtime import Runtime
+
+MAX_THREADS = 1024
+
+
+class Crew:
+    """Made and ended on the first thread. Once started, any thread may read it."""
+
+    def __init__(self, first: Runtime, count: int, steal_below: int, pin: bool) -> None:
+        self.runtimes = [first]
+        self.count = count
+        self.steal_below = steal_below
+        self.cores = affinity.plan(count) if pin else None
+        self.hands: list[Hand] = []
+
+    async def start(self, make: Callable[[], Runtime]) -> None:
+        first = self.runtimes[0]
+        try:
+            for index in range(1, self.count):
+                hand = Hand(first.thread.loop, make, self.cores[index] if self.cores else None)
+                self.runtimes.append(hand.start(index))
+                self.hands.append(hand)
+        except BaseException:
+            await self.end()
+            raise
+        lock = threading.RLock()
+        threads = [runtime.thread for runtime in self.runtimes]
+        by_ident = {thread.ident: thread for thread in threads}
+        lenders = [Lender(thread, lock, self.steal_below) for thread in threads]
+        nodes = [core.node for core in self.cores] if self.cores else [0] * self.count
+        for index, thread in enumerate(threads):
+            # From the next one round, so that not all thieves go to one; the same node first.
+            others = [(index + step) % self.count for step in range(1, self.count)]
+            others.sort(key=lambda other: nodes[other] != nodes[index])
+            lenders[index].neighbours = [lenders[other] for other in others]
+            join = partial(thread.join_crew, by_ident, index, lenders[index], Suspects(thread))
+            calls.wait_for_call(thread, join)
+        if self.cores:
+            affinity.pin(self.cores[0])
+
+    async def end(self) -> None:
+        """Every actor has ended."""
+        for hand in self.hands:
+            hand.ask_to_leave()
+        while self.hands:
+            hand = self.hands[-1]
+            with contextlib.suppress(asyncio.CancelledError):  # they must not outlive the system
+                await asyncio.shield(asyncio.wrap_future(hand.left))
+                self.hands.pop().thread.join()
+        if self.cores:
+            affinity.unpin()
+
+
+class Hand:
+    def __init__(
+        self,
+        first_loop: asyncio.AbstractEventLoop,
+        make: Callable[[], Runtime],
+        core: affinity.Core | None,
+    ) -> None:
+        self.first_loop = first_loop
+        self.make = make
+        self.core = core
+        self.started: concurrent.futures.Future[Runtime] = concurrent.futures.Future()
+        self.left: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.leave = asyncio.Event()
+
+    def start(self, index: int) -> Runtime:
+        run = contextvars.copy_context().run
+        self.thread = threading.Thread(None, run, f"reactor-{index}", (self.run,), daemon=True)
+        self.thread.start()
+        if self.started.exception() is not None:
+            self.thread.join()
+        return self.started.result()
+
+    def ask_to_leave(self) -> None:
+        self.started.result().thread.loop.call_soon_threadsafe(self.leave.set)
+
+    def run(self) -> None:
+        try:
+            if self.core is not None:
+                affinity.pin(self.core)  # first, so that its memory is of its own node
+            with new_runner() as runner:
+                loop = runner.get_loop()
+                hosting = loop.create_task(self.host())
+                while not hosting.done():
+                    try:
+                        loop.run_until_complete(hosting)
+                    except (SystemExit, KeyboardInterrupt) as error:  # meant for the program
+                        self.first_loop.call_soon_threadsafe(_raise, error)
+        except BaseException as error:
+            if self.started.done():
+                raise
+            self.started.set_exception(error)
+        finally:
+            self.left.set_result(None)
+
+    async def host(self) -> None:
+        runtime = self.make()
+        self.started.set_result(runtime)
+        await self.leave.wait()
+        await runtime.shut_down()
+
+
+def new_runner() -> asyncio.Runner:
+    import uvloop  # only a system that owns a loop pays for this import
+
+    return asyncio.Runner(loop_factory=uvloop.new_event_loop)
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error

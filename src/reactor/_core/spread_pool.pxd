@@ -1,0 +1,51 @@
+cimport cython
+
+from reactor._core.cell cimport Cell
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.pool cimport PoolCell
+from reactor._core.stealing cimport is_stale
+
+cdef class SpreadPool
+
+
+@cython.final
+cdef class Shelf:
+    cdef readonly SpreadPool owner
+    cdef readonly object lock
+    cdef object messages
+    cdef dict waiting, relays
+    cdef Py_ssize_t size
+    cdef bint refill_asked
+
+    @cython.locals(last=Message)
+    cdef bint has_room_for(self, Message message) except -1
+    @cython.locals(before=Message, part=Cell, index=Py_ssize_t)
+    cdef put(self, Message message)
+    @cython.locals(left=Py_ssize_t, refill=bint)
+    cdef Message take(self, Cell part)
+    @cython.locals(other=Cell)
+    cdef pass_on(self, Cell part)
+
+
+cdef class SpreadPool(PoolCell):
+    cdef public Shelf shelf
+
+    @cython.locals(message=Message)
+    cdef handle_next(self)
+
+
+cdef class PoolPart(PoolCell):
+    cdef public Shelf shelf
+
+    @cython.locals(first=Message)
+    cdef Message take_next(self)
+    @cython.locals(member=Cell)
+    cdef bint has_free_member(self) except -1
+    cdef fetch(self)
+    @cython.locals(message=Message)
+    cdef bint take_from_shelf(self) except -1
+    @cython.locals(origin=ReplyCore, relay=ReplyCore)
+    cdef Message local_copy(self, Message message)
+
+
+cpdef _finish_as(ReplyCore origin, ReplyCore relay)

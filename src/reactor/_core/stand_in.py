@@ -1,0 +1,130 @@
+"""Actors whose parent is on another thread.
+
+A tree never crosses threads. The parent has a `StandIn` for such a child, so that names, the order
+of stopping, restarts of siblings and escalation work as they do for any other. The actor itself is
+a child of its own thread's `GuestRoot`, which decides nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reactor._core import calls, lifecycle, spawning, supervision
+from reactor._core.cell import Cell
+from reactor._core.handlers import ActorType
+from reactor._core.life import life_of
+
+
+class StandIn(Cell):
+    """It ends when `report_end` says that the actor has. A subclass says how to reach that."""
+
+    def __init__(self, *args: Any) -> None:
+        Cell.__init__(self, *args)
+        self.gone = False
+
+    def stop_actor(self, grace: float) -> None:
+        raise NotImplementedError
+
+    def restart_actor(self, error: BaseException, delay: float) -> None:
+        raise NotImplementedError
+
+    def report_end(self, failure: BaseException | None, escalates: bool) -> None:
+        life = life_of(self)
+        life.failure, life.escalates = failure, escalates
+        self.gone = True
+        self.free_name()
+        lifecycle.stop(self, self.host.grace)
+
+    def report_crash(
+        self, strategy: supervision.Strategy, error: BaseException, delay: float
+    ) -> None:
+        """The actor restarts by itself, and takes its siblings with it."""
+        if self.parent is not None and not self.stopping:
+            for sibling in supervision.siblings_of(self, strategy):
+                if sibling is not self:
+                    sibling.restart(error, delay)
+
+    def holds_resources(self) -> bool:
+        return not self.gone
+
+    def began_to_stop(self) -> None:
+        grace = life_of(self).grace
+        if not self.gone and grace is not None:
+            self.stop_actor(grace.left())
+
+    def restart(self, error: BaseException, delay: float) -> None:
+        self.restart_actor(error, delay)
+
+
+class ThreadStandIn(StandIn):
+    guest: Cell | None = None  # once it has been made
+
+    def stop_actor(self, grace: float) -> None:
+        if self.guest is not None:
+            calls.run_on(self.guest.thread, partial(lifecycle.stop, self.guest, grace))
+
+    def restart_actor(self, error: BaseException, delay: float) -> None:
+        if self.guest is not None:
+            calls.run_on(self.guest.thread, partial(_restart, self.guest, error, delay))
+
+
+class GuestRoot(Cell):
+    def __init__(self, *args: Any) -> None:
+        Cell.__init__(self, *args)
+        self.stand_ins: dict[Cell, StandIn] = {}
+
+    def child_failed(self, child: Cell) -> None:
+        """Its stand-in escalates."""
+
+    def restart_siblings(
+        self, child: Cell, strategy: supervision.Strategy, error: BaseException, delay: float
+    ) -> None:
+        child.restart(error, delay)
+        stand_in = self.stand_ins.get(child)
+        if stand_in is not None:
+            calls.run_on(stand_in.thread, partial(stand_in.report_crash, strategy, error, delay))
+
+    def receive(self, stand_in: StandIn, make: Callable[[Cell], Cell]) -> Cell:
+        guest = make(self)
+        self.stand_ins[guest] = stand_in
+
+        def ended() -> None:
+            del self.stand_ins[guest]
+            life = life_of(guest)
+            calls.run_on(
+                stand_in.thread, partial(stand_in.report_end, life.failure, life.escalates)
+            )
+
+        life_of(guest).observe(stand_in, ended)
+        return guest
+
+
+def place(
+    parent: Cell, root: Cell, kind: ActorType, name: Any, make: Callable[[Cell], Cell]
+) -> Cell:
+    """On the parent's thread: have `make(its parent)` make a cell on the thread of `root`."""
+    if not isinstance(root, GuestRoot):
+        return make(parent)
+    spawning.check_room(parent, name)
+    stand_in: Any = spawning.new_child(
+        parent, ThreadStandIn, kind, (), name, spawning.DEFAULT_OPTIONS
+    )
+    try:
+        guest = calls.wait_for_call(root.thread, partial(root.receive, stand_in, make))
+    except BaseException:
+        stand_in.report_end(None, False)
+        raise
+    stand_in.guest = guest
+    if stand_in.stopping:
+        stand_in.began_to_stop()
+    else:
+        stand_in.ref = spawning.ref_to(guest, None)
+    return guest
+
+
+def _restart(guest: Cell, error: BaseException, delay: float) -> None:
+    if not guest.stopping:
+        for affected in guest.as_sibling():
+            affected.restart(error, delay)

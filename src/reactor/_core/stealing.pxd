@@ -1,0 +1,71 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.cell cimport Cell
+from reactor._core.handlers cimport Handler
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.scheduler cimport ActorThread, Runnable
+
+cdef double WORTH_LENDING
+cdef object ABSENT
+
+cdef class StealableCell
+cdef class Lender
+
+
+cdef class Job:
+    cdef perform(self, ActorThread thread)
+
+
+@cython.final
+cdef class FunctionJob(Job):
+    cdef object function
+
+
+@cython.final
+cdef class Loan(Job):
+    cdef StealableCell cell
+    cdef Message message
+    cdef object instance, value, error
+    cdef bint cancelled, skipped
+
+
+cpdef _take_back(Loan loan)
+@cython.locals(reply=ReplyCore)
+cpdef bint is_stale(Message message) except -1
+cdef note_time(Handler handler, double seconds)
+
+
+cdef class StealableCell(Cell):
+    cdef bint stays
+
+    @cython.locals(message=Message, handler=Handler, start=double)
+    cdef run(self)
+    @cython.locals(message=Message)
+    cdef bint is_worth_lending(self) except -1
+    @cython.locals(lender=Lender)
+    cdef lend(self, Message message)
+    cdef take_back(self, Loan loan)
+
+
+cdef class Lender(Runnable):
+    cdef ActorThread thread
+    cdef object lock, ready
+    cdef public list neighbours
+    cdef Py_ssize_t steal_below
+    cdef bint hungry, closed
+
+    cdef add(self, Job job)
+    @cython.locals(neighbour=Lender, helper=Lender)
+    cdef call_for_help(self, Py_ssize_t own_share)
+    @cython.locals(job=Job)
+    cdef run(self)
+    @cython.locals(others=Py_ssize_t, load=Py_ssize_t)
+    cdef Job next_job(self)
+    @cython.locals(neighbour=Lender, count=Py_ssize_t)
+    cdef steal(self, Py_ssize_t load)
+    @cython.locals(job=Job)
+    cpdef close(self)
+
+
+cpdef _attend(Lender lender)

@@ -1,0 +1,116 @@
+"""Where a system's top-level actors go: on its one thread, or spread over several."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reactor._core import calls, spawning, stand_in
+from reactor._core.cell import Cell
+from reactor._core.entities import new_group
+from reactor._core.pool import spawn_pool
+from reactor._core.refcore import address_in
+from reactor._core.spawning import SpawnOptions
+from reactor._core.spread_pool import spawn_spread_pool
+from reactor._entities import Entities
+from reactor.net import _server
+from reactor.net._options import ChannelOptions
+from reactor.net._runtime import NetRuntime
+
+
+class Placement:
+    """Any thread may use it. The work is done on the first, whose root is the parent of all."""
+
+    def __init__(self, runtimes: list[NetRuntime]) -> None:
+        self.first = runtimes[0]
+        self.roots = [runtime.root for runtime in runtimes]
+        self.turns = itertools.cycle(self.roots[1:] + self.roots[:1])  # the first also runs `main`
+
+    def spawn(
+        self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
+    ) -> Any:
+        if thread is not None and (type(thread) is not int or not 0 <= thread < len(self.roots)):
+            raise ValueError(f"thread must be from 0 to {len(self.roots) - 1}, got {thread!r}")
+        return self._on_first(self._spawn, cls, args, name, options, thread)
+
+    def pool(
+        self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
+    ) -> Any:
+        return self._on_first(self._pool, cls, args, size, name, options)
+
+    def entities(
+        self, cls: Any, args: tuple[Any, ...], idle: float | None, options: SpawnOptions
+    ) -> Entities[Any]:
+        """On the first thread."""
+        kind = spawning.kind_of(cls)
+        make = partial(_group_below, cls, args, idle, options)
+        return Entities(
+            [stand_in.place(self.first.root, at, kind, None, make) for at in self.roots]
+        )
+
+    def lookup(self, name: str) -> Any:
+        return self._on_first(self.first.lookup, name)
+
+    def listen(
+        self,
+        cls: Any,
+        args: tuple[Any, ...],
+        workers: int,
+        max_connections: int | None,
+        options: ChannelOptions,
+        spawn_options: SpawnOptions,
+    ) -> Any:
+        def spawn_worker() -> Cell:
+            # A lone one is beside its acceptor, and the program's `main`.
+            ref = self._spawn(cls, args, None, spawn_options, 0 if workers == 1 else None)
+            return address_in(self.first.thread, ref)[0]
+
+        start = partial(
+            _server.listen, self.first, cls, spawn_worker, workers, max_connections, options
+        )
+        return calls.run_task(self.first.thread, start)
+
+    def _on_first(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self.first.thread.is_current():
+            self.first.thread.catch_up()  # the news that a name is free may be waiting
+        return calls.wait_for_call(self.first.thread, partial(function, *args))
+
+    def _spawn(
+        self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
+    ) -> Any:
+        root = next(self.turns) if thread is None else self.roots[thread]
+        return self._place(root, cls, name, partial(_spawn_below, cls, args, name, options))
+
+    def _pool(
+        self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
+    ) -> Any:
+        together = options.restart is not None and options.restart.takes_siblings()
+        if len(self.roots) == 1 or together or type(size) is not int or size < 2:
+            make = partial(_pool_below, cls, args, size, name, options)
+            return self._place(next(self.turns), cls, name, make)
+        roots = [next(self.turns) for _ in self.roots[:size]]
+        return spawn_spread_pool(self.first.root, roots, cls, args, size, name, options)
+
+    def _place(self, root: Cell, cls: Any, name: Any, make: Callable[[Cell], Cell]) -> Any:
+        cell = stand_in.place(self.first.root, root, spawning.kind_of(cls), name, make)
+        return spawning.ref_to(cell, None)
+
+
+def _spawn_below(
+    cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, parent: Cell
+) -> Cell:
+    return address_in(parent.thread, spawning.spawn(parent, cls, args, name, options))[0]
+
+
+def _pool_below(
+    cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions, parent: Cell
+) -> Cell:
+    return address_in(parent.thread, spawn_pool(parent, cls, args, size, name, options))[0]
+
+
+def _group_below(
+    cls: Any, args: tuple[Any, ...], idle: float | None, options: SpawnOptions, parent: Cell
+) -> Any:
+    return new_group(parent, cls, args, idle, options)
