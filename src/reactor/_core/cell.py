@@ -281,7 +281,7 @@ class Cell(Runner):
     def stash_running(self) -> None:
         message = self.current
         if message is None or (
-            message.runner is not None and isinstance(message.task, Task | None)
+            message.runner is not None and (message.task is None or isinstance(message.task, Task))
         ):
             message = self.thread.running_message()
             if message is not None and message.runner is not self:

@@ -61,6 +61,7 @@ class Shelf:
 
     def take(self, part: Cell) -> Message | None:
         """With None, the part is woken when there is one."""
+        refill = False
         with self.lock:
             if not self.messages:
                 self.waiting[part] = None

@@ -12,7 +12,7 @@ cdef class Work:
     cdef readonly str place
     cdef Outcome outcome
 
-    cdef perform(self)
+    cpdef perform(self)
     cpdef bint start(self) except -1
     cpdef finish(self, value, error)
 
