@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from reactor.bench import actors, programs, services, sockets
+from reactor.bench import actors, cores, programs, services, sockets
 from reactor.bench._model import Sample, Settings, Workload
 
 LOOPS = ("reactor", "asyncio", "uvloop")
@@ -48,6 +48,10 @@ def workloads() -> dict[str, Workload]:
     for name, program in on_one_loop.items():
         add(name, program.__doc__, partial(actors.measure, program))
     add("ask-thread", actors.measure_ask_from_thread.__doc__, actors.measure_ask_from_thread)
+    for scaling in (cores.cpu_threads, cores.cpu_stealing, cores.cpu_pool):
+        add(scaling.__name__.replace("_", "-"), scaling.__doc__, scaling, ("reactor", "one thread"))
+    for across in (cores.ask_across, cores.tell_across):
+        add(across.__name__.replace("_", "-"), across.__doc__, across, ("reactor", "uvloop"))
     add("keyed-tasks", services.keyed_tasks.__doc__, services.keyed_tasks, ("reactor", "executor"))
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():
         summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"

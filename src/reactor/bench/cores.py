@@ -1,0 +1,150 @@
+"""The workloads that use a second thread."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import uvloop
+
+from reactor import Actor, System
+from reactor.bench._model import Sample, Settings, expect
+from reactor.bench.actors import BATCH, Counter, rate
+
+BURNERS = 64
+MESSAGES_EACH = 20
+MESSAGE_SECONDS = 50e-6
+
+
+class Burner(Actor):
+    def __init__(self) -> None:
+        self.handled = 0
+
+    def burn(self, steps: int) -> int:
+        """Real work and not a wait on the clock, which a thread without a core would finish too."""
+        value = 0
+        for _ in range(steps):
+            value = (value + 1) & 127
+        self.handled += 1
+        return self.handled
+
+
+@functools.cache
+def steps_per_message() -> int:
+    """As many as take `MESSAGE_SECONDS` here."""
+    times = []
+    for _ in range(20):
+        start = time.perf_counter()
+        Burner().burn(20_000)
+        times.append(time.perf_counter() - start)
+    return round(20_000 * MESSAGE_SECONDS / min(times))
+
+
+async def burn_rate(refs: list[Any], steps: int, seconds: float) -> Sample:
+    handled = 0
+
+    async def batch() -> None:
+        nonlocal handled
+        for _ in range(MESSAGES_EACH - 1):
+            for ref in refs:
+                ref.tell(Burner.burn, steps)
+        replies = [ref.ask(Burner.burn, steps) for ref in refs]
+        handled += len(replies) * MESSAGES_EACH
+        await asyncio.sleep(0)
+        counts = await asyncio.gather(*replies)
+        if len(set(refs)) > 1:
+            expect(sum(counts), handled)
+        else:  # a pool, whose members count apart
+            expect(handled // 2 - BURNERS <= max(counts) <= handled, True)
+
+    return Sample(await rate(batch, len(refs) * MESSAGES_EACH, seconds))
+
+
+def _burn(layout: str, contender: str, settings: Settings) -> Sample:
+    async def main() -> Sample:
+        threads = 2 if contender == "reactor" else 1
+        async with System(transport=settings.transport, threads=threads) as system:
+            if layout == "pool":
+                refs = [system.pool(Burner, size=2)] * BURNERS
+            elif layout == "stolen":
+                refs = [system.spawn(Burner, thread=0, stealable=True) for _ in range(BURNERS)]
+            else:
+                refs = [system.spawn(Burner) for _ in range(BURNERS)]
+            return await burn_rate(refs, steps_per_message(), settings.seconds)
+
+    return uvloop.run(main())
+
+
+def cpu_threads(contender: str, settings: Settings) -> Sample:
+    """64 actors that compute for 50 µs a message, on two threads"""
+    return _burn("spread", contender, settings)
+
+
+def cpu_stealing(contender: str, settings: Settings) -> Sample:
+    """the same, with all the actors on one of the two threads, and stealable"""
+    return _burn("stolen", contender, settings)
+
+
+def cpu_pool(contender: str, settings: Settings) -> Sample:
+    """the same work through a pool of two"""
+    return _burn("pool", contender, settings)
+
+
+@contextlib.asynccontextmanager
+async def _second_loop() -> AsyncIterator[asyncio.AbstractEventLoop]:
+    loop = uvloop.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def _across(tells: int, contender: str, settings: Settings) -> Sample:
+    """Rounds of so many tells and one ask. The peer calls a plain object, with no mailbox."""
+
+    async def timed(tell: Any, ask: Any) -> Sample:
+        total = 0
+
+        async def batch() -> None:
+            nonlocal total
+            for _ in range(1 if tells else BATCH):
+                for _ in range(tells):
+                    tell()
+                total += tells + 1
+                expect(await ask(), total)
+
+        return Sample(await rate(batch, tells + 1 if tells else BATCH, settings.seconds))
+
+    async def with_actors() -> Sample:
+        async with System(transport=settings.transport, threads=2) as system:
+            ref = system.spawn(Counter, thread=1)
+            return await timed(lambda: ref.tell(Counter.add, 1), lambda: ref.ask(Counter.add, 1))
+
+    async def with_loops() -> Sample:
+        counter = Counter()
+        async with _second_loop() as loop:
+            return await timed(
+                lambda: loop.call_soon_threadsafe(counter.add, 1),
+                lambda: asyncio.wrap_future(
+                    asyncio.run_coroutine_threadsafe(counter.add_async(1), loop)
+                ),
+            )
+
+    return uvloop.run(with_actors() if contender == "reactor" else with_loops())
+
+
+def ask_across(contender: str, settings: Settings) -> Sample:
+    """ask an actor on another thread, one at a time; beside run_coroutine_threadsafe"""
+    return _across(0, contender, settings)
+
+
+def tell_across(contender: str, settings: Settings) -> Sample:
+    """tell an actor on another thread, in bursts of 1,000; beside call_soon_threadsafe"""
+    return _across(BATCH - 1, contender, settings)
