@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,13 @@ from reactor._core.pool import spawn_pool
 from reactor._core.refcore import address_in
 from reactor._core.spawning import SpawnOptions
 from reactor._core.spread_pool import spawn_spread_pool
+from reactor._core.topics import Topic
 from reactor._entities import Entities
 from reactor.net import _server
 from reactor.net._options import ChannelOptions
 from reactor.net._runtime import NetRuntime
+
+Settings = tuple[tuple[Any, ...], float | None, dict[str, Any]]  # arguments, `idle`, options
 
 
 class Placement:
@@ -31,24 +34,28 @@ class Placement:
     def spawn(
         self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
     ) -> Any:
+        self.check_thread(thread)
+        return self._on_first(self._spawn, cls, args, name, options, thread)
+
+    def check_thread(self, thread: int | None) -> None:
         if thread is not None and (type(thread) is not int or not 0 <= thread < len(self.roots)):
             raise ValueError(f"thread must be from 0 to {len(self.roots) - 1}, got {thread!r}")
-        return self._on_first(self._spawn, cls, args, name, options, thread)
 
     def pool(
         self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
     ) -> Any:
         return self._on_first(self._pool, cls, args, size, name, options)
 
-    def entities(
-        self, cls: Any, args: tuple[Any, ...], idle: float | None, options: SpawnOptions
-    ) -> Entities[Any]:
-        """On the first thread."""
+    def entities(self, cls: Any, settings: Settings) -> tuple[Entities[Any], Settings]:
+        """On the first thread. With them come the settings that hold."""
+        args, idle, options = settings
         kind = spawning.kind_of(cls)
-        make = partial(_group_below, cls, args, idle, options)
-        return Entities(
-            [stand_in.place(self.first.root, at, kind, None, make) for at in self.roots]
-        )
+        make = partial(_group_below, cls, args, idle, SpawnOptions(**options))
+        groups = [stand_in.place(self.first.root, at, kind, None, make) for at in self.roots]
+        return Entities(groups), settings
+
+    def topic(self, name: Hashable) -> Topic:
+        return Topic(self.first.thread, self.first.subscriptions, name)
 
     def lookup(self, name: str) -> Any:
         return self._on_first(self.first.lookup, name)

@@ -13,6 +13,7 @@ from typing import TypedDict, TypeVar, Unpack
 from reactor._core import forking
 from reactor._core.crew import new_runner
 from reactor._core.life import Crash
+from reactor._core.supervision import Restart
 from reactor._system import System
 from reactor.transport import TransportFactory
 
@@ -24,6 +25,8 @@ class Options(TypedDict, total=False):
     threads: int
     steal_below: int
     pin: bool
+    processes: int
+    process_restart: Restart | None
     io_ratio: int
     grace: float
     on_crash: Callable[[Crash], object] | None

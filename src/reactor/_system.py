@@ -20,7 +20,7 @@ from reactor._core.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.supervision import Restart
 from reactor._core.topics import Topic
 from reactor._entities import Entities
-from reactor._placement import Placement
+from reactor._placement import Placement, Settings
 from reactor._threaded import SystemThread
 from reactor.locks import Locks
 from reactor.net import ChannelsActor, Server, _options, _sockets
@@ -33,7 +33,8 @@ from reactor.transport._discovery import TransportChoice
 if TYPE_CHECKING:
     from reactor._core.actor import Options
 
-Settings = tuple[tuple[Any, ...], float | None, dict[str, Any]]
+MAX_PROCESSES = 256
+
 A = TypeVar("A", bound=Actor)
 C = TypeVar("C", bound=ChannelsActor)
 Ts = TypeVarTuple("Ts")
@@ -46,7 +47,8 @@ class System:
     actors; one with under `steal_below` ready steals, and `pin` gives each a core. `io_ratio` is
     the percentage of a busy thread that goes to I/O and channel actors. `grace` is how many seconds
     a stop may take before it cancels what is left. `on_crash` is called, on the system's first
-    thread, for every crash.
+    thread, for every crash. `processes` is how many workers to start, and `process_restart` limits
+    how often one that dies is replaced.
     """
 
     __module__ = "reactor"
@@ -58,6 +60,8 @@ class System:
         threads: int = 1,
         steal_below: int = 8,
         pin: bool = False,
+        processes: int = 0,
+        process_restart: Restart | None = None,
         io_ratio: int = 50,
         grace: float = 10.0,
         on_crash: Callable[[Crash], object] | None = None,
@@ -68,6 +72,14 @@ class System:
             raise ValueError(f"threads must be an integer from 1 to {MAX_THREADS}, got {threads!r}")
         if type(steal_below) is not int or not 0 <= steal_below < 2**31:
             raise ValueError(f"steal_below must be an integer, not negative; got {steal_below!r}")
+        if type(processes) is not int or not 0 <= processes <= MAX_PROCESSES:
+            raise ValueError(f"processes must be from 0 to {MAX_PROCESSES}, got {processes!r}")
+        self._process_restart = SpawnOptions(restart=process_restart).restart or Restart()
+        if self._process_restart.strategy != "one_for_one":
+            raise ValueError("a worker process is replaced alone: the strategy is 'one_for_one'")
+        self.processes = processes
+        self.process: int | None = None  # which worker this is; None in the parent
+        self._wanted_transport = transport
         self.threads = threads
         self._steal_below = steal_below
         self._pin = pin
@@ -126,10 +138,13 @@ class System:
         *args: Unpack[Ts],
         name: str | None = None,
         thread: int | None = None,
+        process: int | None = None,
         **options: Unpack[Options],
     ) -> Ref[A]:
         """Make a top-level actor from `cls(*args)`. An exception in `__init__` is raised here."""
         checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
+        if process is not None:
+            return self._spawn_in(process, cls, args, name, checked, thread)
         ref: Ref[A] = (
             spawning.spawn(self._only_root, cls, args, name, checked)
             if thread is None and self._only_root is not None
@@ -182,8 +197,7 @@ class System:
 
     def topic(self, name: Hashable) -> Topic:
         """The topic of this name, to subscribe or publish to."""
-        runtime = self._started()
-        return Topic(runtime.thread, runtime.subscriptions, name)
+        return self._placed().topic(name)
 
     def lookup(self, name: str) -> Ref[Any] | None:
         """The top-level actor of this name, if there is one."""
@@ -229,6 +243,12 @@ class System:
         self._only_root = runtime.root if self.threads == 1 else None
         self._tasks = Tasks(self.loop, self._share, partial(affinity.restore, cores))
         forking.in_child.add(self._tasks._dispatcher.abandon)
+        if self.processes:
+            try:
+                await self._start_workers(cores)
+            except BaseException:
+                await self.__aexit__()
+                raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -266,6 +286,28 @@ class System:
             raise _not_running()
         return self._placement
 
+    async def _start_workers(self, cores: set[int] | None) -> None:
+        from reactor._processes.placement import ProcessPlacement  # slow to import
+
+        options = {
+            "transport": self._wanted_transport,
+            "threads": self.threads,
+            "steal_below": self._steal_below,
+            "pin": self._pin,
+            "io_ratio": self._io_ratio,
+            "grace": self._grace,
+            "processes": self.processes,
+        }
+        self._placement = placement = ProcessPlacement(self._runtimes, self.locks)
+        await placement.start(options, self._process_restart, cores)
+
+    def _spawn_in(self, process: int, *what: Any) -> Ref[Any]:
+        if type(process) is not int or not 0 <= process < self.processes:
+            raise ValueError(f"there is no process {process!r} in a System of {self.processes}")
+        placement: Any = self._placed()
+        ref: Ref[Any] = placement.spawn_in(process, *what)
+        return ref
+
     def _share(self, function: Callable[[], object]) -> bool:
         first = self._started().thread
         lender = (first.colleague() or first).lender
@@ -273,11 +315,11 @@ class System:
 
     def _add_entities(self, cls: Any, settings: Settings) -> tuple[Entities[Any], Settings]:
         if cls not in self._entities:
-            args, idle, options = settings
+            idle = settings[1]
             if idle is not None and not calls.check_seconds("idle", idle):
                 raise ValueError("idle must be more than 0 seconds")
-            made = self._placed().entities(cls, args, idle, SpawnOptions(**options))
-            self._entities.setdefault(cls, (made, settings))  # another thread may have been first
+            made = self._placed().entities(cls, settings)
+            self._entities.setdefault(cls, made)  # another thread may have been first
         return self._entities[cls]
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from typing import Any, Protocol
 
 __all__ = ["Lock", "Locks", "ReadWriteLock"]
 
@@ -16,6 +18,16 @@ LONG_WAIT = 30.0
 EVERYONE = sys.maxsize
 
 logger = logging.getLogger("reactor")
+
+
+Terms = tuple[Hashable, str, int, int, float | None]  # what `Lock` is made from
+
+
+class Arbiter(Protocol):
+    """Decides in place of this process, where the locks are shared with others."""
+
+    def claim(self, terms: Terms, holder: object) -> tuple[Any, Callable[[], object]]:
+        """A reply that is over once it is granted, and what releases or withdraws the claim."""
 
 
 class _Claim:
@@ -53,6 +65,7 @@ class Locks:
         self._caller = caller  # names whoever is running, for the log
         self._guard = threading.RLock()
         self._states: dict[Hashable, _State] = {}
+        self._arbiter: Arbiter | None = None
 
     def mutex(self, name: Hashable, *, timeout: float | None = None) -> Lock:
         """One holder at a time. It is not re-entrant."""
@@ -93,11 +106,16 @@ class Lock:
         self._weight = weight
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
         self._held: list[_Claim] = []  # all of one weight, so it matters little which is released
+        self._releases: list[Callable[[], object]] = []  # the same, under an arbiter
 
     def __str__(self) -> str:
         return f"the {self._kind} {self._name!r}"
 
     async def __aenter__(self) -> None:
+        if self._locks._arbiter is not None:
+            with self._claiming_from(self._locks._arbiter) as granted:
+                await granted
+            return
         claim = _Claim(self._weight, self._locks._caller())
         with self._locks._guard:
             if self._claim(claim):
@@ -119,11 +137,15 @@ class Lock:
         self._conclude(claim)
 
     async def __aexit__(self, *exception: object) -> None:
-        self._release(self._held.pop())
+        self.__exit__()
 
     def __enter__(self) -> None:
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("`with` would block this thread's event loop; use `async with`")
+        if self._locks._arbiter is not None:
+            with self._claiming_from(self._locks._arbiter) as granted:
+                granted.result()
+            return
         claim = _Claim(self._weight, self._locks._caller())
         with self._locks._guard:
             if self._claim(claim):
@@ -143,7 +165,21 @@ class Lock:
         self._conclude(claim)
 
     def __exit__(self, *exception: object) -> None:
-        self._release(self._held.pop())
+        if self._releases:
+            self._releases.pop()()
+        else:
+            self._release(self._held.pop())
+
+    @contextlib.contextmanager
+    def _claiming_from(self, arbiter: Arbiter) -> Iterator[Any]:
+        terms = self._name, self._kind, self._capacity, self._weight, self._timeout
+        granted, release = arbiter.claim(terms, self._locks._caller())
+        try:
+            yield granted
+        except BaseException:
+            release()
+            raise
+        self._releases.append(release)
 
     def _claim(self, claim: _Claim) -> bool:
         """Take it, or else get in line."""

@@ -310,7 +310,10 @@ class Cell(Runner):
 
     def wake_for_message(self) -> None:
         if not self.queued and not self.busy:
-            self.thread.schedule(self.queue, self)
+            if self.queue is None:  # it calls no handlers, but only passes messages on
+                self.run()
+            else:
+                self.thread.schedule(self.queue, self)
 
     def wake(self) -> None:
         """Something has changed that the lifecycle may be waiting for."""

@@ -41,6 +41,7 @@ cdef class Mailbox(Lane):
     @cython.locals(lane=Lane)
     cdef offer(self, ReplyCore reply)
     cdef admit(self, ReplyCore reply)
+    cdef bint call_when_admitted(self, ReplyCore reply, callback) except -1
     @cython.locals(lane=Lane)
     cdef withdraw(self, ReplyCore reply)
     cdef Message peek(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 from reactor._core.message import Message, ReplyCore
 
@@ -16,7 +17,7 @@ class Lane:
         self.priority = priority
         self.head: Message | None = None
         self.tail: Message | None = None
-        self.line: OrderedDict[ReplyCore, None] | None = None
+        self.line: OrderedDict[ReplyCore, Callable[[], object] | None] | None = None
 
     def __del__(self) -> None:
         # Freeing a long chain from its head would recurse once per message.
@@ -105,6 +106,9 @@ class Mailbox(Lane):
         # Only the owner can shed, so more may be on the way, and more still of what it keeps.
         return load >= self.capacity * (2 if priority < self.shed_below else 3)
 
+    def shedding_below(self) -> int | None:
+        return self.shed_below if self.sheds() else None
+
     def sheds(self) -> bool:
         return self.shed_below != NEVER_SHED
 
@@ -135,6 +139,14 @@ class Mailbox(Lane):
         if not reply.is_ask:
             reply.succeed(None)
 
+    def call_when_admitted(self, reply: ReplyCore, callback: Callable[[], object]) -> bool:
+        """False if it is not in line."""
+        line = self.lane_for(reply.handler.priority).line if self.waiting else None
+        if line is None or reply not in line:
+            return False
+        line[reply] = callback
+        return True
+
     def withdraw(self, reply: ReplyCore) -> None:
         lane = self.lane_for(reply.handler.priority)
         if lane.line is not None and reply in lane.line:
@@ -154,10 +166,12 @@ class Mailbox(Lane):
     def advance_line(self) -> None:
         for lane in self.lanes():
             while lane.line and self.size < self.capacity:
-                reply = lane.line.popitem(False)[0]
+                reply, on_admitted = lane.line.popitem(False)
                 self.waiting -= 1
                 if not reply.is_unwanted():
                     self.admit(reply)
+                    if on_admitted is not None:
+                        on_admitted()
             if not lane.line:
                 lane.line = None
 

@@ -19,7 +19,7 @@ class Options(TypedDict, total=False):
     """What `listen` and `connect` both take."""
 
     codec: CodecOption
-    ssl: SSLContext | bool | None
+    ssl: SSLContext | Callable[[], SSLContext] | bool | None
     inflight: int
     ask_id: Callable[[Any], Hashable] | None
     max_asks: int
@@ -37,9 +37,11 @@ class ChannelOptions:
         for name in given.keys() - Options.__optional_keys__:
             raise TypeError(f"{'listen' if is_server else 'connect'}() has no option {name!r}")
         self.address = address
+        self.given = given
         self.host = address.authority()
         self.factories = factories_of(given.get("codec"))
-        self.ssl = context_for(given.get("ssl"), is_server)
+        ssl = given.get("ssl")
+        self.ssl = context_for(ssl() if callable(ssl) else ssl, is_server)
         self.inflight = check_count("inflight", given.get("inflight", 1))
         self.ask_id = given.get("ask_id")
         self.max_asks = check_count("max_asks", given.get("max_asks", 1024))

@@ -200,6 +200,7 @@ async def listen(
     workers: int,
     max_connections: int | None,
     options: ChannelOptions,
+    new_desk: Callable[..., Desk] = Desk,
 ) -> Server[Any]:
     if not (isinstance(cls, type) and issubclass(cls, ChannelsActor)):
         raise TypeError(f"listen needs a subclass of reactor.net.ChannelsActor, got {cls!r}")
@@ -223,7 +224,7 @@ async def listen(
     runtime.listeners.add(acceptor.stop_listening)
     try:
         for _ in range(workers):
-            acceptor.desks.append(Desk(spawn_worker(), options, acceptor.context))
+            acceptor.desks.append(new_desk(spawn_worker(), options, acceptor.context))
         acceptor.serve(sockets)
     except BaseException:
         for sock in sockets:

@@ -1,0 +1,60 @@
+"""Handing sockets to a worker, over a socket that carries nothing else."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+from asyncio import AbstractEventLoop, TimerHandle
+from collections import deque
+from collections.abc import Callable
+
+RETRY = 0.005
+
+
+class Courier:
+    """`announce` is called once a socket is on its way, to tell the worker what it is for."""
+
+    def __init__(self, loop: AbstractEventLoop, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.loop = loop
+        self.sock = sock
+        self.waiting: deque[tuple[socket.socket, Callable[[], object]]] = deque()
+        self.timer: TimerHandle | None = None
+
+    def send(self, parcel: socket.socket, announce: Callable[[], object]) -> None:
+        """It takes over `parcel`."""
+        self.waiting.append((parcel, announce))
+        if self.timer is None:
+            self.send_waiting()
+
+    def send_waiting(self) -> None:
+        self.timer = None
+        while self.waiting:
+            parcel, announce = self.waiting[0]
+            try:
+                socket.send_fds(self.sock, [b"."], [parcel.fileno()])
+            except OSError as error:
+                # No event says when there is room for more descriptors in flight.
+                if error.errno in (errno.EAGAIN, errno.ETOOMANYREFS, errno.ENOBUFS, errno.EMSGSIZE):
+                    self.timer = self.loop.call_later(RETRY, self.send_waiting)
+                return  # or else the worker has ended, and `close` follows
+            self.waiting.popleft()
+            parcel.close()
+            announce()
+
+    def close(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+        while self.waiting:
+            self.waiting.pop()[0].close()
+        self.sock.close()
+
+
+def collect(sock: socket.socket) -> socket.socket:
+    """In the worker: the socket that has just been announced."""
+    _, descriptors, _, _ = socket.recv_fds(sock, 1, 1)
+    if not descriptors:
+        raise OSError(errno.EMFILE, "this process has no descriptor left for another socket")
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])

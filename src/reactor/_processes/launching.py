@@ -1,0 +1,129 @@
+"""Starting a worker: a new interpreter that imports the main script, as in `multiprocessing`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import multiprocessing.spawn  # which also lets the parent find classes of `__mp_main__`
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from typing import Any, NamedTuple
+
+from reactor._core import affinity
+
+PR_SET_PDEATHSIG = 1  # linux/prctl.h
+BOOT = (
+    "import sys; sys.path[:] = sys.argv[4:]; from reactor._processes.worker import main;"
+    " main(*map(int, sys.argv[1:4]))"
+)
+NO_GUARD = (
+    "a worker process imports the main script, and the script started a System with processes="
+    ' again; put that under `if __name__ == "__main__":`'
+)
+
+importing_main = False
+
+
+class Setup(NamedTuple):
+    index: int  # type: ignore[assignment]
+    generation: int
+    delay: float
+    options: dict[str, Any]
+    log_levels: dict[str | None, int]
+    cores: set[int] | None
+
+
+class Launched(NamedTuple):
+    process: subprocess.Popen[bytes]
+    link: socket.socket
+    side: socket.socket  # for the setup, a failure to start, and sockets
+
+
+def launch(setup: Setup) -> Launched:
+    if importing_main:
+        raise RuntimeError(NO_GUARD)
+    # The options may hold classes of the main script, so they are unpickled after it.
+    greeting = pickle.dumps((_preparation(), pickle.dumps(setup)))
+    with contextlib.ExitStack() as theirs, contextlib.ExitStack() as on_error:
+        ours, descriptors = [], []
+        for _ in range(2):
+            near, far = socket.socketpair()
+            ours.append(on_error.enter_context(near))
+            descriptors.append(theirs.enter_context(far).fileno())
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        arguments = map(str, [*descriptors, os.getpid(), *sys.path])
+        process = subprocess.Popen(
+            [multiprocessing.spawn.get_executable(), *flags, "-c", BOOT, *arguments],
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            process_group=0,  # Ctrl-C is for the parent, which stops the workers in order
+        )
+        theirs.close()
+        with contextlib.suppress(ConnectionError):  # its link tells of its end
+            ours[1].sendall(greeting)
+        on_error.pop_all()
+    return Launched(process, *ours)
+
+
+def _preparation() -> dict[str, Any]:
+    """For `multiprocessing.spawn.prepare`. Its own way to make this fixes the start method."""
+    data: dict[str, Any] = {"sys_argv": sys.argv}
+    main = sys.modules["__main__"]
+    name = getattr(getattr(main, "__spec__", None), "name", None)
+    path = os.path.join(multiprocessing.process.ORIGINAL_DIR or "", getattr(main, "__file__", ""))  # type: ignore[attr-defined]
+    if name is not None:
+        data["init_main_from_name"] = name
+    elif os.path.isfile(path):
+        data["init_main_from_path"] = os.path.normpath(path)
+    return data
+
+
+# In the worker
+
+
+def follow_parent(parent: int) -> None:
+    """End with the parent, however that ends, and leave the signals to stop to it."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, subprocesses do not inherit it
+    if sys.platform == "linux":
+        # It comes when the thread that started us ends, and that one hosts the parent's system.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    else:
+        threading.Thread(target=_watch_parent, args=(parent,), daemon=True).start()
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _watch_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def prepare(side: socket.socket) -> Setup:
+    global importing_main
+    with side.makefile("rb") as file:  # nothing follows until the worker is ready
+        preparation, pickled_setup = pickle.load(file)
+    importing_main = True
+    try:
+        multiprocessing.spawn.prepare(preparation)
+    finally:
+        importing_main = False
+    setup: Setup = pickle.loads(pickled_setup)
+    if setup.cores is not None:
+        _take_cores(setup.cores, setup.index, setup.options["threads"])
+    return setup
+
+
+def _take_cores(cores: set[int], index: int, threads: int) -> None:
+    """Those after the parent's and the earlier workers', as far as there are enough."""
+    affinity.restore(cores)
+    order = [core.number for core in affinity.plan(len(cores))]
+    first = (index + 1) * threads
+    affinity.restore({order[each % len(order)] for each in range(first, first + threads)})

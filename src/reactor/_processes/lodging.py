@@ -1,0 +1,147 @@
+"""In a worker: the top-level actors, pools and groups, whose real parent is in the parent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from reactor._core import calls, pool, spawning
+from reactor._core.actor import Actor
+from reactor._core.cell import Cell
+from reactor._core.entities import new_group
+from reactor._core.runtime import Runtime
+from reactor._core.spawning import SpawnOptions
+from reactor._core.stand_in import GuestRoot
+from reactor._remote.address import Address
+from reactor._remote.node import Node
+from reactor._remote.peer import Peer
+
+
+class Plan(NamedTuple):
+    """How to make one, the first time and in each worker that takes the place of a lost one."""
+
+    address: Address
+    thread: int
+    args: tuple[Any, ...]
+    name: str | None
+    options: tuple[Any, ...]
+    members: int = 0  # if it is a part of a pool
+    idle: float | None = None  # if it is a group
+
+
+class Floor(GuestRoot):
+    """Their parent on one thread."""
+
+    label: str
+
+    def path(self) -> str:
+        return self.label
+
+    def as_sibling(self) -> list[Cell]:
+        return []
+
+
+class Herald:
+    """What a `GuestRoot` takes for a stand-in. It passes the news on to the real one."""
+
+    def __init__(self, lodging: Lodging, ident: Hashable) -> None:
+        self.lodging = lodging
+        self.parent = lodging.parent
+        self.thread = self.parent.thread
+        self.ident = ident
+
+    def report_end(self, failure: BaseException | None, escalates: bool) -> None:
+        packed = failure and self.parent.encoding.pack_error(failure)
+        report = partial(self.parent.notify, "report_end", self.ident, packed, escalates)
+        if self.lodging.is_shutting_down:
+            self.lodging.after_delivery(list(self.lodging.node.peers.values()), report)
+        else:
+            report()
+
+    def report_crash(self, strategy: str, error: BaseException, delay: float) -> None:
+        packed = self.parent.encoding.pack_error(error)
+        self.parent.notify("report_crash", self.ident, strategy, packed, delay)
+
+
+class Lodging:
+    def __init__(self, node: Node, parent: Peer, runtimes: list[Any]) -> None:
+        self.node = node
+        self.parent = parent
+        self.floors = [
+            calls.wait_for_call(each.thread, partial(self.new_floor, each)) for each in runtimes
+        ]
+        self.is_shutting_down = False
+        node.services.update(
+            build=self.build,
+            rebuild=self.rebuild,
+            restart=self.restart,
+            shutting_down=self.shutting_down,
+        )
+
+    def shutting_down(self, peer: Peer) -> None:
+        self.is_shutting_down = True
+
+    def after_delivery(self, peers: list[Peer], then: Callable[[], object]) -> None:
+        """Go on once they have all that was sent so far, as they will be stopped next."""
+        while peers:
+            peer = peers.pop()
+            peer.send_starved()
+            if peer is not self.parent and peer.flows and peer.ready:
+                peer.request("ready").subscribe(partial(self.after_delivery, peers, then))
+                return
+        then()
+
+    def new_floor(self, runtime: Runtime) -> Floor:
+        kind, options = spawning.kind_of(Actor), spawning.DEFAULT_OPTIONS
+        floor: Any = spawning.new_child(runtime.root, Floor, kind, (), None, options)
+        floor.label = f"/process-{self.node.name}"
+        return floor  # type: ignore[no-any-return]
+
+    def build(self, peer: Peer, payload: Any) -> None:
+        self.lodge(self.node.encoding.unpack(payload), False)
+
+    def rebuild(self, peer: Peer, ident: Hashable, payload: Any) -> None:
+        try:
+            self.lodge(self.node.encoding.unpack(payload), True)
+        except Exception as error:
+            Herald(self, ident).report_end(error, True)
+
+    def restart(self, peer: Peer, ident: Hashable, error: Any, delay: float) -> None:
+        cell = self.node.directory.cells.get(ident)
+        if cell is not None:
+            cause = self.node.encoding.unpack_error(error)
+            calls.run_on(cell.thread, partial(_restart, cell, cause, delay))
+
+    def lodge(self, plan: Plan, defer: bool) -> Cell:
+        """With `defer`, an exception in an actor's `__init__` is a crash, and is not raised."""
+        floor = self.floors[plan.thread]
+        herald: Any = Herald(self, plan.address.ident)
+        receive = partial(floor.receive, herald, partial(self.make, plan, defer))
+        return calls.wait_for_call(floor.thread, receive)
+
+    def make(self, plan: Plan, defer: bool, floor: Cell) -> Cell:
+        cls, options = plan.address.cls, SpawnOptions(*plan.options)
+        kind = spawning.kind_of(cls)
+        options.check(kind)
+        spawning.check_room(floor, plan.name)
+        cell: Cell
+        if plan.address.is_group:
+            cell = new_group(floor, cls, plan.args, plan.idle, options)
+        elif plan.members:
+            cell = spawning.new_child(floor, pool.PoolCell, kind, (), None, options)
+        else:
+            cell_type = spawning.cell_type_for(floor, kind, options)
+            cell = spawning.new_child(floor, cell_type, kind, plan.args, plan.name, options)
+        self.node.directory.register(cell, plan.address)  # first: `__init__` may send its Ref
+        if plan.members:
+            pool.add_members(cell, plan.args, plan.members, options)
+        elif not plan.address.is_group:
+            spawning.launch(cell, options, defer)
+        return cell
+
+
+def _restart(cell: Cell, error: BaseException, delay: float) -> None:
+    if not cell.stopping:
+        for affected in cell.as_sibling():
+            affected.restart(error, delay)

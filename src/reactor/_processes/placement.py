@@ -1,0 +1,256 @@
+"""In the parent: which worker gets an actor, a pool's members, a key and a connection."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from reactor._core import calls, lifecycle, pool, spawning
+from reactor._core.cell import Cell
+from reactor._core.message import ReplyCore
+from reactor._core.spawning import SpawnOptions
+from reactor._core.supervision import Restart
+from reactor._core.topics import Topic
+from reactor._placement import Placement
+from reactor._processes import errors, reporting
+from reactor._processes.lodging import Plan
+from reactor._processes.node import PARENT, ProcessNode
+from reactor._processes.serving import FarDesk, FarDesks
+from reactor._processes.supervisor import Resident, Supervisor, WorkerProcess
+from reactor._remote.address import Address
+from reactor._remote.entities import Partitioned
+from reactor._remote.locks import Keeper
+from reactor._remote.peer import Peer
+from reactor._remote.pool import FarPool
+from reactor._remote.refs import ref_to
+from reactor._remote.topics import Registry
+from reactor.locks import Locks
+from reactor.net import _server
+from reactor.net._options import ChannelOptions
+
+Slot = tuple[WorkerProcess, int]  # and one of its threads
+
+
+class ProcessPlacement(Placement):
+    """What is made in a worker is waited for, so that its exception is raised to the caller."""
+
+    supervisor: Supervisor
+
+    def __init__(self, runtimes: list[Any], locks: Locks) -> None:
+        super().__init__(runtimes)
+        node = self.node = ProcessNode(self.first, PARENT, 0)
+        self.registry = Registry(node)
+        self.desks = FarDesks(node)
+        self.slots: list[Slot] = []
+        self.slot_turns = itertools.count()
+        self.thread_turns = itertools.cycle(range(len(runtimes)))
+        self.groups: dict[object, tuple[list[Address], list[ReplyCore], Any]] = {}
+        Keeper(node, locks)
+        reporting.receive_reports(node)
+        self.first.thread.dead_letters.topic = self.topic(reporting.DEAD_LETTERS)
+        node.services.update(
+            spawn=self._spawn_for,
+            pool=self._pool_for,
+            entities=self._entities_for,
+            lookup=lambda peer, name: self.lookup(name),
+            adopt=self._adopt,
+        )
+
+    async def start(self, options: dict[str, Any], policy: Restart, cores: set[int] | None) -> None:
+        self.supervisor = Supervisor(self.node, options, policy, cores)
+        self.supervisor.launch()
+        threads = range(len(self.roots))
+        self.slots = [(worker, index) for index in threads for worker in self.supervisor.workers]
+        for worker in self.supervisor.workers:
+            await worker.first_start
+
+    def spawn_in(
+        self,
+        process: int,
+        cls: Any,
+        args: tuple[Any, ...],
+        name: Any,
+        options: SpawnOptions,
+        thread: int | None,
+    ) -> Any:
+        self.check_thread(thread)
+
+        def spawn() -> Any:
+            index = next(self.thread_turns) if thread is None else thread
+            slot = self.supervisor.workers[process], index
+            return self._place_in(slot, self.first.root, cls, args, name, options).ref
+
+        return self._on_first(spawn)
+
+    def topic(self, name: Any) -> Topic:
+        return self.registry.topic(name)
+
+    def entities(self, cls: Any, settings: Any) -> Any:
+        addresses, earlier = self._entities_for(None, cls, settings)
+        return Partitioned(self.node, addresses), earlier or settings
+
+    def listen(
+        self,
+        cls: Any,
+        args: tuple[Any, ...],
+        workers: int,
+        max_connections: int | None,
+        options: ChannelOptions,
+        spawn_options: SpawnOptions,
+    ) -> Any:
+        if workers == 1:
+            return super().listen(cls, args, workers, max_connections, options, spawn_options)
+        terms = self.desks.pack_terms(options, max_connections is not None)
+        residents: list[Resident] = []
+
+        def spawn_worker() -> Resident:
+            slot = self._next_slots(1)[0]
+            residents.append(self._place_in(slot, self.first.root, cls, args, None, spawn_options))
+            return residents[-1]
+
+        async def start() -> Any:
+            new_desk: Any = lambda resident, *_: FarDesk(self.desks, resident, terms)  # noqa: E731
+            server = await _server.listen(
+                self.first, cls, spawn_worker, workers, max_connections, options, new_desk
+            )
+            server.workers = tuple(ref_to(resident.proxy, None) for resident in residents)
+            return server
+
+        return calls.run_task(self.first.thread, start)
+
+    def _pool(
+        self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
+    ) -> Any:
+        root = self.first.root
+        kind = pool.check_pool(root, cls, size, name, options)
+        together = options.restart is not None and options.restart.takes_siblings()
+        slots = self._next_slots(1 if together else size)
+        whole: Any = spawning.new_child(root, FarPool, kind, (), name, options)
+        whole.encoding, whole.blocking = self.node.encoding, options.blocking
+        ref = whole.ref = ref_to(whole, None)
+        try:
+            for index, slot in enumerate(slots):
+                members = len(range(index, size, len(slots)))
+                part = self._place_in(slot, whole, cls, args, None, options, members)
+                part.on_rebuilt = whole.wake
+                whole.add_part(part.proxy, members)
+        except BaseException:
+            whole.free_name()
+            lifecycle.stop(whole, self.first.grace)
+            raise
+        whole.wake()
+        return ref
+
+    def _next_slots(self, most: int) -> list[Slot]:
+        slots = [slot for slot in self.slots if not slot[0].gone] or self.slots
+        return [slots[next(self.slot_turns) % len(slots)] for _ in slots[:most]]
+
+    def _place_in(
+        self,
+        slot: Slot,
+        parent: Cell,
+        cls: Any,
+        args: tuple[Any, ...],
+        name: Any,
+        options: SpawnOptions,
+        members: int = 0,
+    ) -> Resident:
+        address = self._new_address(slot[0], cls, name, options, False)
+        plan = Plan(address, slot[1], args, name, options.values(), members)
+        resident, built = self._begin_building(slot[0], parent, plan)
+        self.node.result(built)
+        return resident
+
+    def _new_address(
+        self, worker: WorkerProcess, cls: Any, name: Any, options: SpawnOptions, is_group: bool
+    ) -> Address:
+        options.check(spawning.kind_of(cls))
+        if "<locals>" in cls.__qualname__:
+            raise TypeError(f"a worker process cannot import {cls.__qualname__}. {errors.HINT}")
+        is_rebuilt = is_group or options.restart is None or options.restart.strategy != "stop"
+        return Address(
+            worker.peer.name,
+            self.node.directory.new_ident(),
+            cls,
+            f"{cls.__name__} {'' if name is None else f'{name!r} '}in {worker}",
+            options.mailbox,
+            options.shed_below,
+            is_group,
+            is_rebuilt,
+        )
+
+    def _begin_building(
+        self, worker: WorkerProcess, parent: Cell, plan: Plan
+    ) -> tuple[Resident, ReplyCore]:
+        payload = self.node.encoding.pack(plan)
+        resident = self._new_resident(worker, parent, plan.address, plan.name)
+        built = worker.peer.request("build", payload)
+
+        def conclude() -> None:
+            try:
+                built.outcome()
+            except BaseException:
+                resident.report_end(None, False)
+            else:
+                resident.plan = payload if plan.address.is_rebuilt and not resident.gone else None
+
+        built.subscribe(conclude)
+        return resident, built
+
+    def _new_resident(
+        self, worker: WorkerProcess, parent: Cell, address: Address, name: Any
+    ) -> Resident:
+        spawning.check_room(parent, name)
+        kind = spawning.kind_of(address.cls)
+        resident: Any = spawning.new_child(
+            parent, Resident, kind, (), name, spawning.DEFAULT_OPTIONS
+        )
+        resident.home, resident.proxy = worker, self.node.directory.cell_at(address)
+        resident.ref = ref_to(resident.proxy, None)
+        worker.residents[address.ident] = resident
+        return resident  # type: ignore[no-any-return]
+
+    # Services
+
+    def _spawn_for(
+        self, peer: Peer, process: int, cls: Any, args: Any, name: Any, values: Any, thread: Any
+    ) -> Any:
+        return self.spawn_in(process, cls, args, name, SpawnOptions(*values), thread)
+
+    def _pool_for(self, peer: Peer, cls: Any, args: Any, size: int, name: Any, values: Any) -> Any:
+        return self._pool(cls, args, size, name, SpawnOptions(*values))
+
+    def _adopt(self, peer: Peer, address: Address, name: Any) -> None:
+        """An actor that a worker spawns for itself. Only it has the arguments to rebuild that."""
+        root, worker = self.first.root, self.supervisor.worker_at(peer)
+        if name is not None:
+            self._new_resident(worker, root, address, name)
+        elif not lifecycle.is_past_spawning(root):
+            self._new_resident(worker, root, address, None)
+
+    def _entities_for(self, peer: Peer | None, cls: Any, settings: Any) -> Any:
+        """The groups' addresses, and the settings if an earlier call has fixed them."""
+        known = self.groups.get(cls)
+        addresses, builds, _ = known or self._begin_groups(cls, settings)
+        try:
+            for built in builds:
+                self.node.result(built)
+        except BaseException:
+            self.groups.pop(cls, None)
+            for (worker, _), address in zip(self.slots, addresses, strict=True):
+                resident = worker.residents.get(address.ident)
+                if resident is not None:
+                    lifecycle.stop(resident, 0)
+            raise
+        return addresses, known and known[2]
+
+    def _begin_groups(self, cls: Any, settings: Any) -> Any:
+        args, idle, given = settings
+        options = SpawnOptions(**given)
+        addresses, builds = [], []
+        for worker, thread in self.slots:
+            addresses.append(self._new_address(worker, cls, None, options, True))
+            plan = Plan(addresses[-1], thread, args, None, options.values(), idle=idle)
+            builds.append(self._begin_building(worker, self.first.root, plan)[1])
+        self.groups[cls] = addresses, builds, settings
+        return self.groups[cls]

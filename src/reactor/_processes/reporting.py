@@ -1,0 +1,118 @@
+"""A worker's logs, crashes and dead letters, on their way to the parent."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from typing import Any
+
+from reactor._core import calls
+from reactor._core.dead_letters import DeadLetters
+from reactor._core.life import Crash
+from reactor._remote.node import Node
+from reactor._remote.peer import Peer
+
+DEAD_LETTERS = "reactor", "dead letters"  # the name of their topic
+
+
+def _loggers() -> list[logging.Logger]:
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
+
+
+def log_levels() -> dict[str | None, int]:
+    """By logger. Under None is the level of `logging.disable`."""
+    levels: dict[str | None, int] = {each.name: each.level for each in _loggers() if each.level}
+    return levels | {"root": logging.root.level, None: logging.root.manager.disable}
+
+
+def receive_reports(node: Node) -> None:
+    """In the parent."""
+
+    def log(peer: Peer, fields: dict[str, Any]) -> None:
+        logger = logging.getLogger(fields["name"])
+        if logger.isEnabledFor(fields["levelno"]):
+            logger.handle(logging.makeLogRecord(fields))
+
+    def crash(peer: Peer, actor: str, method: str, error: Any) -> None:
+        node.host.crashed(Crash(actor, method, node.encoding.unpack_error(error)))
+
+    def failure(peer: Peer, error: Any) -> None:
+        node.host.top_level_failed(node.encoding.unpack_error(error))
+
+    def dead_letter(peer: Peer, recipient: str, method: str, payload: Any, reason: str) -> None:
+        try:
+            args = node.encoding.unpack(payload)
+        except Exception:
+            args = ()
+        node.thread.dead_letters.record(recipient, method, args, reason)
+
+    node.services.update(log=log, crash=crash, failure=failure, dead_letter=dead_letter)
+
+
+class Reporter(logging.Handler):
+    """In a worker, the one handler of all loggers. Any thread may use it."""
+
+    def __init__(self, node: Node, parent: Peer, levels: dict[str | None, int]) -> None:
+        super().__init__()
+        self.node = node
+        self.parent = parent
+        for logger in _loggers():  # what importing the script has set up, the parent has too
+            logger.handlers.clear()
+            logger.propagate = True
+        for name, level in levels.items():
+            if name is None:
+                logging.disable(level)
+            else:
+                logging.getLogger(name).setLevel(level)
+        logging.root.addHandler(self)
+        node.host.on_crash = self.crashed
+        node.host.on_failure = self.failed
+
+    def report(self, service: str, *args: object) -> bool:
+        return calls.run_on(self.node.thread, partial(self.send_now, service, args))
+
+    def send_now(self, service: str, args: tuple[object, ...]) -> None:
+        self.parent.notify(service, *args)
+        if self.parent.link is not None:
+            self.parent.link.flush()  # it may be the last that this process does
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            fields = {name: _plain(value) for name, value in vars(record).items()}
+            fields.update(msg=record.getMessage(), args=None, exc_info=None)
+            if record.exc_info and not record.exc_text:
+                fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+            fields["processName"] = self.node.label
+            if not self.report("log", fields) and logging.lastResort is not None:
+                logging.lastResort.handle(record)
+        except Exception:
+            self.handleError(record)
+
+    def crashed(self, crash: Crash) -> None:
+        self.report("crash", crash.actor, crash.method, self.node.encoding.pack_error(crash.error))
+
+    def failed(self) -> None:
+        if self.node.host.failure is not None:
+            self.report("failure", self.node.encoding.pack_error(self.node.host.failure))
+
+
+class ReportedLetters(DeadLetters):
+    """A worker counts its own. The parent counts, logs and publishes those of all."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__()
+        self._reporter = reporter
+
+    def record(self, recipient: object, method: str, args: tuple[Any, ...], reason: str) -> None:
+        with self._lock:
+            self.count += 1
+        try:
+            payload = self._reporter.node.encoding.pack(args)
+        except TypeError:
+            payload = ()
+        self._reporter.report("dead_letter", str(recipient), method, payload, reason)
+
+
+def _plain(value: object) -> object:
+    return value if type(value) in (str, int, float, bool, type(None)) else str(value)

@@ -1,0 +1,170 @@
+"""A server whose actors are in workers. The parent accepts, and hands each connection over."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from reactor._core import calls
+from reactor._core.life import life_of
+from reactor._processes import courier
+from reactor._processes.node import ProcessNode
+from reactor._remote.peer import Peer
+from reactor.net._desk import Desk
+from reactor.net._options import ChannelOptions
+
+if TYPE_CHECKING:
+    from reactor._processes.supervisor import Resident
+
+LOAD_REPORT_INTERVAL = 0.02
+
+
+class FarDesks:
+    """In the parent."""
+
+    def __init__(self, node: ProcessNode) -> None:
+        self.node = node
+        self.desks: dict[Hashable, FarDesk] = {}
+        node.services["parted"] = self.parted
+
+    def pack_terms(self, options: ChannelOptions, is_limited: bool) -> Any:
+        if isinstance(options.given.get("ssl"), ssl.SSLContext):
+            raise TypeError(
+                "an SSLContext cannot be sent to worker processes; pass a function that makes it"
+            )
+        return self.node.encoding.pack((options.address, options.given, is_limited))
+
+    def parted(self, peer: Peer, ident: Hashable, count: int) -> None:
+        if ident in self.desks:
+            self.desks[ident].parted += count
+
+
+class FarDesk:
+    """What an acceptor takes for a `Desk`."""
+
+    def __init__(self, desks: FarDesks, resident: Resident, terms: Any) -> None:
+        self.desks = desks
+        self.worker = resident
+        self.thread = resident.thread
+        self.process = resident.home
+        self.ident = resident.proxy.address.ident
+        self.terms = terms
+        self.dealt = self.parted = 0
+        self.ports: list[socket.socket] = []  # kept for the worker's replacement
+        self.held: list[socket.socket] = []  # connections that wait for it
+
+    def load(self) -> int:
+        return self.dealt - self.parted
+
+    def open(self, ports: list[socket.socket], on_gone: Callable[[], object]) -> None:
+        self.ports = ports
+        self.desks.desks[self.ident] = self
+        self.desks.node.sockets.update(ports)
+        self.worker.on_rebuilt = self.open_in_worker
+        life_of(self.worker).observe(self, self.close)
+        life_of(self.worker).observe(on_gone, on_gone)
+        if self.process.peer.ready and not self.worker.gone:
+            self.open_in_worker()
+
+    def open_in_worker(self) -> None:
+        self.parted = self.dealt - len(self.held)
+        self.process.peer.notify("open_desk", self.ident, self.terms)
+        for port in self.ports:
+            self.hand_over(port.dup(), "take_port")
+        held, self.held = self.held, []
+        for sock in held:
+            self.hand_over(sock, "take_connection")
+
+    def take(self, sock: socket.socket, deal_again: object) -> None:
+        if self.process.peer.ready:
+            self.hand_over(sock, "take_connection")
+        else:
+            self.held.append(sock)
+
+    def hand_over(self, sock: socket.socket, service: str) -> None:
+        self.process.courier.send(sock, partial(self.process.peer.notify, service, self.ident))
+
+    def close(self) -> None:
+        del self.desks.desks[self.ident]
+        self.desks.node.sockets.difference_update(self.ports)
+        for sock in self.ports + self.held:
+            sock.close()
+        self.ports, self.held = [], []
+
+
+class LocalDesks:
+    """In a worker: the real desks."""
+
+    def __init__(self, node: ProcessNode, parent: Peer, side: socket.socket) -> None:
+        self.node = node
+        self.parent = parent
+        self.side = side
+        self.desks: dict[Hashable, Desk] = {}
+        self.reported: dict[Hashable, int] = {}  # connections that have ended, under a limit
+        self.reporting: set[Hashable] = set()
+        node.services.update(
+            open_desk=self.open, take_port=self.take_port, take_connection=self.take_connection
+        )
+
+    def open(self, peer: Peer, ident: Hashable, terms: Any) -> None:
+        cell: Any = self.node.directory.cells.get(ident)
+        if cell is None:
+            return
+        address, given, is_limited = self.node.encoding.unpack(terms)
+        options = ChannelOptions(address, True, given)
+        desk = self.desks[ident] = Desk(cell, options, self.node.host.context)
+        if is_limited:
+            self.reported[ident] = 0
+        on_gone = partial(calls.run_on, self.node.thread, partial(self.close, ident))
+        calls.run_on(desk.thread, partial(desk.open, [], on_gone))
+
+    def close(self, ident: Hashable) -> None:
+        del self.desks[ident]
+        self.reported.pop(ident, None)
+
+    def take_port(self, peer: Peer, ident: Hashable) -> None:
+        port, desk = courier.collect(self.side), self.desks.get(ident)
+        port.setblocking(False)
+        if desk is None or not calls.run_on(desk.thread, partial(_add_port, desk, port)):
+            port.close()
+
+    def take_connection(self, peer: Peer, ident: Hashable) -> None:
+        desk = self.desks.get(ident)
+        try:
+            sock = courier.collect(self.side)
+        except OSError:
+            peer.notify("parted", ident, 1)
+            raise
+        if desk is None:
+            sock.close()
+            return
+        desk.dealt += 1
+        calls.run_on(desk.thread, partial(desk.take, sock, socket.socket.close))
+        if ident not in self.reporting:
+            self.report_load(ident)
+
+    def report_load(self, ident: Hashable) -> None:
+        self.reporting.discard(ident)
+        if ident not in self.reported:
+            return
+        desk = self.desks[ident]
+        load = desk.load()
+        news = desk.dealt - load - self.reported[ident]
+        if news:
+            self.reported[ident] += news
+            self.parent.notify("parted", ident, news)
+        if load:
+            self.reporting.add(ident)
+            self.node.thread.loop.call_later(LOAD_REPORT_INTERVAL, self.report_load, ident)
+
+
+def _add_port(desk: Desk, port: socket.socket) -> None:
+    if desk.worker.stopping:
+        port.close()
+        return
+    desk.ports.append(port)
+    if desk.worker.serving:
+        desk.open_port(port)

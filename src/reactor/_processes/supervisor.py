@@ -1,0 +1,236 @@
+"""In the parent: the worker processes and what lives in them, as children of the root.
+
+The workers are its oldest children, so they are stopped last. One that dies too often fails as any
+top-level actor does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from reactor._core import spawning, supervision
+from reactor._core.actor import Actor
+from reactor._core.cell import Cell
+from reactor._core.life import Crash, life_of
+from reactor._core.log import logger
+from reactor._core.message import ReplyCore
+from reactor._core.stand_in import StandIn
+from reactor._core.supervision import Restart
+from reactor._processes import launching, reporting
+from reactor._processes.courier import Courier
+from reactor._processes.node import ProcessNode
+from reactor._remote.peer import Peer, when_done
+from reactor._remote.proxy import ProxyGroup
+
+ROUNDS_BEFORE_KILL = 4  # seconds past the grace; a worker that responds has ended all by then
+
+
+class Process(Actor):
+    """Only the kind of a `WorkerProcess`."""
+
+
+class Resident(StandIn):
+    """Stands for a top-level actor, a part of a pool or a group of entities in a worker."""
+
+    home: WorkerProcess
+    proxy: Any
+    plan: Any = None  # packed, once it has been built and if it is to be built again
+    on_rebuilt: Callable[[], object] | None = None
+
+    def stop_actor(self, grace: float) -> None:
+        if self.home.supervisor.is_shutting_down():
+            self.home.prepare_to_stop()
+        if not isinstance(self.proxy, ProxyGroup):
+            self.proxy.stop_for(None, grace, ReplyCore(self.thread))
+        elif self.home.peer.ready:
+            self.proxy.stopping = True
+            self.home.peer.send_starved()
+            self.home.peer.request("stop", self.proxy.address.ident, None, grace)
+
+    def restart_actor(self, error: BaseException, delay: float) -> None:
+        peer = self.home.peer
+        peer.notify("restart", self.proxy.address.ident, peer.encoding.pack_error(error), delay)
+
+    def report_end(self, failure: BaseException | None, escalates: bool) -> None:
+        if self.home.residents.pop(self.proxy.address.ident, None) is not None:
+            self.plan = self.on_rebuilt = None
+            self.proxy.end(failure)
+            super().report_end(failure, escalates)
+
+    def drop_resources(self) -> None:
+        if not self.gone:
+            self.home.kill_if_overdue(self)
+
+
+class WorkerProcess(StandIn):
+    """One place for a worker, and the processes that fill it one after another."""
+
+    supervisor: Supervisor
+    peer: Peer
+    residents: dict[Hashable, Resident]  # oldest first
+    process: subprocess.Popen[bytes]
+    courier: Courier
+    first_start: ReplyCore
+    warned = False  # of the shutdown
+
+    def __repr__(self) -> str:
+        return str(self.peer)
+
+    def start(self, delay: float) -> None:
+        supervisor, node = self.supervisor, self.supervisor.node
+        index: Any = self.peer.name
+        generation, levels = next(supervisor.generations), reporting.log_levels()
+        setup = launching.Setup(
+            index, generation, delay, supervisor.options, levels, supervisor.cores
+        )
+        self.process, link, side = launching.launch(setup)
+        self.courier = Courier(self.thread.loop, side)
+        node.sockets.add(side)
+        node.connect(self.peer, link, self.process_ended)
+        for ident, resident in self.residents.items():
+            self.peer.notify("rebuild", ident, resident.plan)
+        when_done(self.peer.request("ready"), self.process_ready)
+
+    def process_ready(self, _: object) -> None:
+        for other in self.supervisor.workers:
+            if other.peer.ready:
+                for worker, met, sock in zip((self, other), (other, self), socket.socketpair()):  # noqa: B905
+                    worker.courier.send(sock, partial(worker.peer.notify, "meet", met.peer.name))
+            elif other.gone:
+                self.peer.notify("part", other.peer.name)
+        self.peer.open()
+        for resident in list(self.residents.values()):
+            if resident.stopping:
+                resident.began_to_stop()
+            elif resident.on_rebuilt is not None:
+                resident.on_rebuilt()
+        self.first_start.succeed(None)
+
+    def process_ended(self) -> None:
+        error = self.reap()
+        if self.stopping or not self.first_start.done():
+            self.first_start.give_up(RuntimeError(f"a worker could not start: {error}"))
+            self.give_up(error, False)
+            return
+        logger.error("%s", error)
+        self.host.crashed(Crash(str(self), "its process", error))
+        policy = self.supervisor.policy
+        count = life_of(self).count_crash(self.thread.clock(), policy.within)
+        if count > policy.limit:
+            logger.error("%s stops: %d crashes within %g s", self, count, policy.within)
+        if count > policy.limit or self.supervisor.is_shutting_down():
+            self.give_up(error, count > policy.limit)
+            return
+        self.supervisor.node.lose(self.peer, error, False)
+        for resident in list(self.residents.values()):
+            if resident.plan is None or resident.stopping or resident.proxy.stopping:
+                resident.report_end(error, False)
+        doubled = policy.backoff * 2 ** min(count - 1, 64)
+        try:
+            self.start(min(doubled, max(policy.backoff, supervision.MAX_BACKOFF)))
+        except OSError as failure:
+            logger.error("%s cannot be replaced", self, exc_info=failure)
+            self.give_up(failure, True)
+
+    def reap(self) -> ChildProcessError:
+        self.process.kill()  # it is all but gone, unless it has closed its link itself
+        status = self.process.wait()
+        last_words = ""
+        with contextlib.suppress(OSError):
+            last_words = self.courier.sock.recv(65536).decode(errors="replace").rstrip()
+        self.supervisor.node.sockets.discard(self.courier.sock)
+        self.courier.close()
+        how = f"exited with status {status}"
+        if status < 0:
+            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        text = f"{self} (pid {self.process.pid}) {how}"
+        return ChildProcessError(f"{text}:\n{last_words}" if last_words else text)
+
+    def give_up(self, error: BaseException, escalates: bool) -> None:
+        self.supervisor.node.lose(self.peer, error, True)
+        for other in self.supervisor.workers:
+            other.peer.notify("part", self.peer.name)
+        for resident in list(self.residents.values()):
+            resident.report_end(error, False)
+        self.report_end(error if escalates else None, escalates)
+        if all(worker.gone for worker in self.supervisor.workers):
+            self.supervisor.node.close()
+
+    def prepare_to_stop(self) -> None:
+        """In a shutdown, no stop may overtake what the actors stopped before have sent."""
+        self.peer.send_starved()
+        if not self.warned:
+            self.warned = True
+            self.peer.notify("shutting_down")
+
+    def stop_actor(self, grace: float) -> None:
+        self.peer.notify("end", grace)
+
+    def as_sibling(self) -> list[Cell]:
+        return []
+
+    def drop_resources(self) -> None:
+        if not self.gone:
+            self.kill_if_overdue(self)
+
+    def kill_if_overdue(self, stand_in: StandIn) -> None:
+        grace = life_of(stand_in).grace
+        is_overdue = grace is not None and grace.rounds >= ROUNDS_BEFORE_KILL
+        if is_overdue and self.supervisor.is_shutting_down():
+            logger.error("%s is stuck, and is killed so that the system can stop", self)
+            self.process.kill()
+
+
+class Supervisor:
+    def __init__(
+        self, node: ProcessNode, options: dict[str, Any], policy: Restart, cores: set[int] | None
+    ) -> None:
+        self.node = node
+        self.options = options
+        self.policy = policy
+        self.cores = cores  # all that the program may use, if its threads are pinned
+        self.generations = itertools.count(1)
+        self.workers: list[WorkerProcess] = []
+        node.services.update(report_end=self.report_end, report_crash=self.report_crash)
+
+    def launch(self) -> None:
+        root, kind = self.node.host.root, spawning.kind_of(Process)
+        for index in range(self.options["processes"]):
+            worker: Any = spawning.new_child(
+                root, WorkerProcess, kind, (), None, spawning.DEFAULT_OPTIONS
+            )
+            worker.supervisor, worker.peer, worker.residents = self, self.node.peer(index), {}
+            worker.first_start = ReplyCore(self.node.thread)
+            self.workers.append(worker)
+            try:
+                worker.start(0)
+            except BaseException as error:
+                worker.give_up(error, False)
+                raise
+
+    def is_shutting_down(self) -> bool:
+        return self.node.host.root.stopping
+
+    def worker_at(self, peer: Peer) -> WorkerProcess:
+        index: Any = peer.name
+        worker: WorkerProcess = self.workers[index]
+        return worker
+
+    def report_end(self, peer: Peer, ident: Hashable, failure: Any, escalates: bool) -> None:
+        resident = self.worker_at(peer).residents.get(ident)
+        if resident is not None:
+            resident.report_end(failure and peer.encoding.unpack_error(failure), escalates)
+
+    def report_crash(
+        self, peer: Peer, ident: Hashable, strategy: Any, error: Any, delay: float
+    ) -> None:
+        resident = self.worker_at(peer).residents.get(ident)
+        if resident is not None:
+            resident.report_crash(strategy, peer.encoding.unpack_error(error), delay)

@@ -1,0 +1,183 @@
+"""The program of a worker process: a `System` that takes its orders from the parent."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+import time
+import traceback
+from functools import partial
+from typing import Any
+
+from reactor._core import forking, spawning
+from reactor._core.crew import new_runner
+from reactor._core.spawning import SpawnOptions
+from reactor._core.topics import Topic
+from reactor._placement import Placement
+from reactor._processes import courier, launching
+from reactor._processes.launching import Setup
+from reactor._processes.lodging import Herald, Lodging, Plan
+from reactor._processes.node import PARENT, ProcessNode
+from reactor._processes.reporting import DEAD_LETTERS, ReportedLetters, Reporter
+from reactor._processes.serving import LocalDesks
+from reactor._remote.address import Address
+from reactor._remote.entities import Partitioned
+from reactor._remote.locks import Claimant
+from reactor._remote.peer import Peer
+from reactor._remote.topics import Copies
+from reactor._system import System
+
+
+def main(link_descriptor: int, side_descriptor: int, parent: int) -> None:
+    launching.follow_parent(parent)
+    for descriptor in (link_descriptor, side_descriptor):
+        os.set_inheritable(descriptor, False)
+    # The descriptor itself stays open, so that the link ends only when the process does.
+    link = socket.socket(fileno=os.dup(link_descriptor))
+    forking.in_child.add(partial(os.close, link_descriptor))
+    with link, socket.socket(fileno=side_descriptor) as side:
+        try:
+            setup = launching.prepare(side)
+            time.sleep(setup.delay)
+            with new_runner() as runner:
+                runner.get_loop().run_until_complete(Worker(setup, link, side).serve())
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                side.send(traceback.format_exc()[-4000:].encode(errors="replace"))
+            sys.exit(error.code if isinstance(error, SystemExit) else 1)
+
+
+class Worker:
+    node: ProcessNode
+
+    def __init__(self, setup: Setup, link: socket.socket, side: socket.socket) -> None:
+        self.setup = setup
+        self.link = link
+        self.side = side
+        self.leaving = asyncio.Event()
+
+    async def serve(self) -> None:
+        options = dict(self.setup.options)
+        processes = options.pop("processes")
+        async with System(**options) as system:
+            system.processes, system.process = processes, self.setup.index
+            self.join(system)
+            await self.leaving.wait()
+        wire = self.node.wires.get(self.node.peer(PARENT))
+        if wire is not None:
+            wire.flush()
+            wire.sock.setblocking(True)
+            wire.on_writable()
+        self.node.close()
+
+    def join(self, system: System) -> None:
+        node = self.node = ProcessNode(system._started(), self.setup.index, self.setup.generation)
+        node.sockets.add(self.side)
+        parent = node.peer(PARENT)
+        node.connect(parent, self.link, partial(os._exit, 1))
+        parent.open()
+        placement = WorkerPlacement(system._runtimes, node)
+        letters = ReportedLetters(Reporter(node, parent, self.setup.log_levels))
+        letters.topic = placement.topic(DEAD_LETTERS)
+        for runtime in system._runtimes:
+            runtime.thread.dead_letters = letters
+        system._placement, system._only_root = placement, None
+        system.locks._arbiter = Claimant(node, parent)
+        LocalDesks(node, parent, self.side)
+        node.services.update(ready=lambda peer: None, meet=self.meet, part=self.part, end=self.end)
+
+    # Services
+
+    def meet(self, parent: Peer, index: int) -> None:
+        peer = self.node.peer(index)
+        self.let_go_of(peer)
+        self.node.connect(peer, courier.collect(self.side), partial(self.lose, peer, False))
+        peer.open()
+
+    def part(self, parent: Peer, index: int) -> None:
+        """That worker has ended, and none takes its place."""
+        peer = self.node.peer(index)
+        self.let_go_of(peer)
+        self.lose(peer, True)
+
+    def end(self, parent: Peer, grace: float) -> None:
+        self.node.host.grace = grace
+        self.leaving.set()
+
+    def let_go_of(self, peer: Peer) -> None:
+        """The parent may have known of its death before our own link to it did."""
+        self.node.catch_up(peer)
+        wire = self.node.wires.pop(peer, None)
+        if wire is not None:
+            wire.close()
+            self.lose(peer, False)
+
+    def lose(self, peer: Peer, for_good: bool) -> None:
+        self.node.lose(peer, ChildProcessError(f"{peer} has ended"), for_good)
+
+
+class WorkerPlacement(Placement):
+    """The parent has the names and the order of all top-level actors, and decides what spreads."""
+
+    def __init__(self, runtimes: list[Any], node: ProcessNode) -> None:
+        super().__init__(runtimes)
+        self.node = node
+        self.parent = node.peer(PARENT)
+        self.lodging = Lodging(node, self.parent, runtimes)
+        self.copies = Copies(node, self.parent)
+
+    def spawn(
+        self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
+    ) -> Any:
+        self.check_thread(thread)
+        return self._on_first(self._spawn_here, cls, args, name, options, thread)
+
+    def spawn_in(
+        self,
+        process: int,
+        cls: Any,
+        args: tuple[Any, ...],
+        name: Any,
+        options: SpawnOptions,
+        thread: int | None,
+    ) -> Any:
+        values = options.values()
+        return self.node.call(self.parent, "spawn", process, cls, args, name, values, thread)
+
+    def pool(
+        self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
+    ) -> Any:
+        return self.node.call(self.parent, "pool", cls, args, size, name, options.values())
+
+    def entities(self, cls: Any, settings: Any) -> Any:
+        addresses, earlier = self.node.call(self.parent, "entities", cls, settings)
+        return Partitioned(self.node, addresses), earlier or settings
+
+    def lookup(self, name: str) -> Any:
+        return self.node.call(self.parent, "lookup", name)
+
+    def topic(self, name: Any) -> Topic:
+        return self.copies.topic(name)
+
+    def _spawn_here(
+        self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
+    ) -> Any:
+        node = self.node
+        spawning.kind_of(cls)
+        ident = node.directory.new_ident()
+        label = f"{cls.__name__} {'' if name is None else f'{name!r} '}in {node.label}"
+        address = Address(node.name, ident, cls, label, options.mailbox, options.shed_below)
+        if name is not None:
+            node.call(self.parent, "adopt", address, name)
+        elif "<locals>" not in cls.__qualname__:  # else it just stops with its process
+            self.parent.notify("adopt", address, None)
+        index = self.roots.index(next(self.turns)) if thread is None else thread
+        try:
+            cell = self.lodging.lodge(Plan(address, index, args, name, options.values()), False)
+        except BaseException:
+            Herald(self.lodging, ident).report_end(None, False)
+            raise
+        return spawning.ref_to(cell, None)

@@ -1,0 +1,108 @@
+"""From cells to addresses and back, so that equal `Ref`s stay equal wherever they have been."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from reactor._core import calls, spawning
+from reactor._core.cell import Cell
+from reactor._core.life import life_of
+from reactor._core.refcore import address_in
+from reactor._remote.address import Address
+from reactor._remote.proxy import Proxy, ProxyGroup
+from reactor._remote.refs import ref_to
+
+if TYPE_CHECKING:
+    from reactor._remote.node import Node
+
+
+class Remains:
+    """Kept by the `Life` of an exported cell that has ended, and so as long as its `Ref`s."""
+
+    def __init__(self, cell: Cell, address: Address) -> None:
+        self.cell = cell
+        self.address = address
+
+
+class Directory:
+    """Any thread may use it. It keeps nothing alive but actors that are running anyway."""
+
+    def __init__(self, node: Node, first_ident: int) -> None:
+        self.node = node
+        self.lock = threading.RLock()
+        self.idents = itertools.count(first_ident)
+        self.cells: dict[Hashable, Cell] = {}
+        self.addresses: dict[Cell, Address] = {}
+        self.remains: WeakValueDictionary[Hashable, Remains] = WeakValueDictionary()
+        self.proxies: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def new_ident(self) -> int:
+        with self.lock:
+            return next(self.idents)
+
+    def export(self, ref: object) -> tuple[Address, object]:
+        cell, key = address_in(self.node.thread, ref)
+        if isinstance(cell, Proxy | ProxyGroup):
+            return cell.address, key
+        with self.lock:
+            address = self.addresses.get(cell)
+            if address is not None:
+                return address, key
+            remains: Remains | None = getattr(cell.life, "remains", None)
+            if remains is not None:
+                return remains.address, key
+            address = Address(
+                self.node.name,
+                next(self.idents),
+                cell.kind.cls,
+                f"{cell} in {self.node.label}",
+                cell.mailbox.capacity,
+                cell.mailbox.shedding_below(),
+            )
+            self.cells[address.ident], self.addresses[cell] = cell, address
+        self.forget_at_end(cell)
+        return address, key
+
+    def register(self, cell: Cell, address: Address) -> None:
+        """Give a new cell an address that was chosen for it."""
+        with self.lock:
+            self.cells[address.ident], self.addresses[cell] = cell, address
+        self.forget_at_end(cell)
+
+    def forget_at_end(self, cell: Cell) -> None:
+        calls.run_on(cell.thread, lambda: life_of(cell).observe(self, partial(self.retire, cell)))
+
+    def retire(self, cell: Cell) -> None:
+        with self.lock:
+            address = self.addresses.pop(cell)
+            life: Any = life_of(cell)
+            life.remains = self.remains[address.ident] = Remains(cell, address)
+            del self.cells[address.ident]
+
+    def find(self, ident: Hashable) -> Cell | None:
+        """A cell of this node, even one that has ended, while anything refers to it."""
+        with self.lock:
+            remains = self.remains.get(ident)
+            return self.cells.get(ident) if remains is None else remains.cell
+
+    def cell_at(self, address: Address) -> Any:
+        with self.lock:
+            cell = self.find(address.ident) if address.node == self.node.name else None
+            if cell is None:
+                cell = self.proxies.get(address[:2])
+            if cell is None:
+                host, peer = self.node.host, self.node.peer(address.node)
+                if address.is_group:
+                    cell = ProxyGroup(host, peer, address)
+                else:
+                    cell = Proxy(host, peer, address, spawning.kind_of(address.cls), None, None)
+                self.proxies[address[:2]] = cell
+            return cell
+
+    def ref_at(self, address: Address, key: object) -> Any:
+        return ref_to(self.cell_at(address), key)

@@ -1,0 +1,91 @@
+"""Following an actor elsewhere to its end, for those who watch it or wait for its stop."""
+
+from __future__ import annotations
+
+import weakref
+from asyncio import CancelledError
+from collections.abc import Callable
+from typing import Any
+
+from reactor._core.life import Life
+from reactor._core.message import ReplyCore
+from reactor._core.watching import Watch
+from reactor._remote.peer import when_done
+
+
+class FarLife(Life):
+    """A proxy's `Life`. However many observe it, the peer is asked to keep one watch."""
+
+    watch: ReplyCore | None = None
+    stop_due: float | None = None  # the grace of a stop that has yet to be sent
+
+    def __init__(self, proxy: object) -> None:
+        self.proxy: Callable[[], Any] = weakref.ref(proxy)
+
+    def is_followed(self) -> bool:
+        return bool(self.observers or self.waiters)
+
+    def observe(self, observer: object, callback: Callable[[], object]) -> None:
+        super().observe(observer, callback)
+        self.follow()
+
+    def forget(self, observer: object) -> None:
+        super().forget(observer)
+        if not self.observers:
+            self.unwatch()
+            self.proxy().rest()
+
+    def stop(self, grace: float, waiter: ReplyCore) -> None:
+        if self.ended:
+            waiter.succeed(None)
+            return
+        self.waiters = [*(self.waiters or ()), waiter]
+        self.stop_due = grace if self.stop_due is None else min(grace, self.stop_due)
+        self.follow()
+
+    def follow(self) -> None:
+        """Ask the peer for what is wanted of it, or else once it is ready."""
+        if not self.is_followed():
+            return
+        proxy = self.proxy()
+        peer = proxy.peer
+        proxy.engage()
+        if peer.gone is not None:
+            proxy.end(peer.gone)
+        if not peer.ready:
+            return
+        if self.observers and self.watch is None:
+            self.watch = peer.request("watch", proxy.ident, proxy.name)
+            when_done(self.watch, self.heard_of_end)
+        if self.stop_due is not None:
+            grace, self.stop_due = self.stop_due, None
+            proxy.transmit_all()
+            when_done(peer.request("stop", proxy.ident, proxy.name, grace), self.heard_of_end)
+
+    def heard_of_end(self, failure: Any) -> None:
+        proxy = self.proxy()
+        if proxy is not None:
+            proxy.end(None if failure is None else proxy.encoding.unpack_error(failure))
+
+    def unwatch(self) -> None:
+        watch, self.watch = self.watch, None
+        if watch is not None:
+            watch.give_up(CancelledError())
+
+    def end(self) -> None:
+        self.ended = True
+        self.unwatch()
+        observers, waiters = self.observers, self.waiters
+        self.observers = self.waiters = None
+        for callback in observers.values() if observers else ():
+            callback()
+        for waiter in waiters or ():
+            waiter.succeed(None)
+
+    def interrupt(self, cause: BaseException) -> None:
+        """The actor was lost and will be rebuilt. Watchers hear of it; subscriptions go on."""
+        self.failure = cause
+        self.unwatch()
+        observers = self.observers or {}
+        for watch in [each for each in observers if isinstance(each, Watch)]:
+            observers.pop(watch)()

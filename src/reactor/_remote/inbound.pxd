@@ -1,0 +1,61 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.cell cimport Cell
+from reactor._core.handlers cimport Handler
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.scheduler cimport ActorThread
+from reactor._remote.link cimport Encoding, Link
+from reactor._remote.peer cimport Peer
+from reactor._remote.proxy cimport Forwarder, Proxy
+
+cdef int CALL, JOB, RESULT, FAILURE, CREDIT, CANCEL
+cdef object ABSENT
+
+cdef class Delivery
+cdef class Job
+
+
+cdef class Inbound:
+    cdef object node, context
+    cdef readonly Peer peer
+    cdef Link link
+    cdef ActorThread thread
+    cdef Encoding encoding
+    cdef dict cells, serving
+
+    @cython.locals(operation=int, proxy=Proxy)
+    cpdef receive(self, tuple record)
+    @cython.locals(reply=ReplyCore)
+    cdef take_result(self, number, payload)
+    @cython.locals(reply=ReplyCore)
+    cdef take_failure(self, number, error, bint is_news)
+    cpdef answer(self, tuple record)
+    @cython.locals(
+        cell=Cell, target=Cell, handler=Handler, message=Message, delivery=Delivery, job=Job,
+        reply=ReplyCore, is_here=bint, args=tuple,
+    )
+    cdef take_call(self, tuple record, bint is_job)
+    @cython.locals(reply=ReplyCore, delivery=Delivery)
+    cdef take_request(self, number, service, payload)
+
+
+cdef class Delivery:
+    cdef Inbound inbound
+    cdef ReplyCore reply
+    cdef object flow, number
+    cdef bint is_job
+
+    cdef prepare(self, Inbound inbound, flow, number, bint is_job)
+    @cython.locals(reply=ReplyCore, target=Cell)
+    cpdef offer(self, Cell cell, key)
+    cdef credit(self)
+
+
+cdef class Job(Message):
+    cdef Delivery delivery
+
+
+cpdef _queue_job(Cell cell, Job job)
+@cython.locals(known=Handler)
+cdef Handler handler_named(Cell cell, name)

@@ -1,0 +1,266 @@
+"""What a node does with the records that come over one link."""
+
+from __future__ import annotations
+
+import inspect
+from asyncio import CancelledError
+from functools import partial
+from typing import Any
+
+from reactor._core import calls, primitives, waiting
+from reactor._core.cell import Cell
+from reactor._core.handlers import ABSENT, Handler
+from reactor._core.log import logger
+from reactor._core.message import Message, ReplyCore
+from reactor._errors import ActorStopped
+from reactor._remote import link as records
+from reactor._remote.link import Link, Record
+from reactor._remote.peer import Peer
+from reactor._remote.proxy import Forwarder, Proxy
+
+CALL, JOB, RESULT, FAILURE = records.CALL, records.JOB, records.RESULT, records.FAILURE
+CREDIT, CANCEL = records.CREDIT, records.CANCEL
+
+
+class Inbound:
+    """It only queues messages and finishes replies. No handler runs within it."""
+
+    def __init__(self, node: Any, peer: Peer, link: Link) -> None:
+        self.node = node
+        self.peer = peer
+        self.link = link
+        self.thread = peer.thread
+        self.encoding = peer.encoding
+        self.cells: dict[object, Cell] = node.directory.cells
+        self.context = node.host.context
+        self.serving: dict[int, ReplyCore] = {}  # what the peer awaits an answer to
+
+    def receive(self, record: Record) -> None:
+        operation: int = record[0]
+        if operation == RESULT:
+            self.take_result(record[1], record[2])
+        elif operation in (CALL, JOB):
+            self.take_call(record, operation == JOB)
+        elif operation == CREDIT:
+            for flow, count in record[1].items():
+                proxy: Proxy = self.peer.flows[flow]
+                proxy.credited(count)
+        elif operation == FAILURE:
+            self.take_failure(record[1], self.encoding.unpack_error(record[2]), record[3])
+        elif operation == CANCEL:
+            self.cancel(record[1])
+        else:
+            self.take_request(record[1], record[2], record[3])
+
+    def close(self) -> None:
+        for number in list(self.serving):
+            self.cancel(number)
+
+    def cancel(self, number: int) -> None:
+        reply = self.serving.pop(number, None)
+        if reply is not None:
+            waiting.give_up(reply, CancelledError())
+
+    # Answers
+
+    def take_result(self, number: int, payload: Any) -> None:
+        reply: ReplyCore | None = self.peer.asks.pop(number, None)
+        if reply is not None:
+            try:
+                value = self.encoding.unpack(payload)
+            except Exception as error:
+                reply.fail(error)
+            else:
+                reply.succeed(value)
+
+    def take_failure(self, number: int, error: BaseException, is_news: bool) -> None:
+        reply: ReplyCore | None = self.peer.asks.pop(number, None)
+        if reply is not None and is_news:
+            reply.fail(error)
+        elif reply is not None:
+            reply.refused(error)
+        elif is_news:
+            logger.error("an ask to %s failed after the asker had gone", self.peer, exc_info=error)
+
+    def answer(self, record: Record) -> None:
+        if self.serving.pop(record[1], None) is not None:
+            self.link.send(record)
+
+    # Messages
+
+    def take_call(self, record: Record, is_job: bool) -> None:
+        _, flow, ident, key, name, payload, number, deadline = record
+        cell: Cell | None = self.cells.get(ident)
+        if cell is None:
+            self.refuse_for_ended(record)
+            return
+        try:
+            handler = handler_named(cell, name)
+            if key is not None:
+                key = self.encoding.unpack(key)
+            args = self.encoding.unpack_arguments(handler, payload)
+            if isinstance(cell, Forwarder):
+                args = (self.encoding.pack_arguments(handler, args),)
+        except Exception as error:
+            self.refuse(record, cell, (), error)
+            return
+        is_here = cell.thread is self.thread
+        context = primitives.copy_of(self.context)
+        if is_here and not number and not is_job:
+            message: Message = Message.__new__(Message)
+            message.prepare(handler, ABSENT, ABSENT, args, context)
+            target: Cell = cell if key is None else cell.route(key)
+            if not target.stopping and target.mailbox.push_if_room(message):
+                target.wake_for_message()
+                self.link.credit(flow)
+                return
+        delivery: Delivery = Delivery.__new__(Delivery)
+        delivery.prepare(self, flow, number, is_job)
+        if is_job and not number:
+            job: Job = Job.__new__(Job)
+            job.prepare(handler, ABSENT, ABSENT, args, context)
+            job.delivery = delivery
+            calls.run_on(cell.thread, partial(_queue_job, cell, job))
+            return
+        reply: ReplyCore = ReplyCore.__new__(ReplyCore)
+        reply.prepare(handler, ABSENT, ABSENT, args, context)
+        reply.thread = cell.thread
+        delivery.reply = reply
+        reply.callbacks = [delivery]
+        if number:
+            reply.is_ask = True
+            self.serving[number] = reply
+            if deadline:
+                reply.expire_in(self.link.time_left(deadline))
+        if is_here:
+            delivery.offer(cell, key)
+        else:
+            calls.run_on(cell.thread, partial(delivery.offer, cell, key))
+
+    def refuse_for_ended(self, record: Record) -> None:
+        cell = self.node.directory.find(record[2])
+        if cell is None:
+            error = ActorStopped(f"the actor in {self.node.label} has stopped")
+        else:
+            error = cell.stopped_error()
+        try:
+            args = self.encoding.unpack(record[5])
+        except Exception:
+            args = ()
+        self.refuse(record, cell or f"an actor in {self.node.label}", args, error)
+        self.peer.notify("ended", record[2], self.node.packed_failure(cell))
+
+    def refuse(self, record: Record, recipient: object, args: Any, error: BaseException) -> None:
+        reason = "the actor has stopped" if isinstance(error, ActorStopped) else str(error)
+        self.thread.dead_letters.record(recipient, record[4], args, reason)
+        self.link.credit(record[1])
+        if record[6]:
+            self.link.send((FAILURE, record[6], self.encoding.pack_error(error), False))
+
+    # Requests
+
+    def take_request(self, number: int, service: str, payload: Any) -> None:
+        reply = ReplyCore(self.thread)
+        if number:
+            self.serving[number] = reply
+        try:
+            value = self.node.services[service](self.peer, *self.encoding.unpack(payload))
+        except Exception as error:
+            reply.fail(error)
+        else:
+            if type(value) is not ReplyCore:
+                reply.succeed(value)
+            elif number in self.serving:
+                reply = self.serving[number] = value
+        if number:
+            delivery: Delivery = Delivery.__new__(Delivery)
+            delivery.prepare(self, None, number, False)
+            delivery.reply = reply
+            calls.run_on(reply.thread, partial(reply.subscribe, delivery))
+
+
+class Delivery:
+    """Returns a message's credit, and its answer. It runs on the thread of the recipient."""
+
+    reply: ReplyCore | None
+
+    def prepare(self, inbound: Inbound, flow: int | None, number: int, is_job: bool) -> None:
+        self.inbound = inbound
+        self.flow = flow  # None once it has been credited
+        self.number = number
+        self.is_job = is_job
+
+    def offer(self, cell: Cell, key: object) -> None:
+        reply: ReplyCore = self.reply  # type: ignore[assignment]
+        target: Cell = cell if key is None else cell.route(key)
+        target.accept(reply)
+        if not self.is_job and not target.mailbox.call_when_admitted(reply, self):
+            self.credit()
+
+    def credit(self) -> None:
+        flow, self.flow = self.flow, None
+        if flow is None:
+            return
+        if self.inbound.thread.is_current():
+            self.inbound.link.credit(flow)
+        else:
+            self.inbound.thread.inbox.post(self.inbound.link.credit, flow)
+
+    def __call__(self) -> None:
+        """The message has room, or its reply is over."""
+        self.credit()
+        reply = self.reply
+        if reply is None or not reply.done():
+            return
+        self.reply = None
+        if not self.number:
+            return
+        inbound = self.inbound
+        is_news = reply.unclaimed is not None  # else it is a refusal, or a timeout
+        try:
+            value = reply.outcome()
+            is_news = True
+            record: Record = (RESULT, self.number, inbound.encoding.pack(value))
+        except BaseException as error:
+            record = (FAILURE, self.number, inbound.encoding.pack_error(_bare(error)), is_news)
+        if inbound.thread.is_current():
+            inbound.answer(record)
+        else:
+            inbound.thread.inbox.post(inbound.answer, record)
+
+
+class Job(Message):
+    """A tell whose sender wants to know when the handler is through with it."""
+
+    delivery: Delivery
+
+    def returned(self, value: object) -> None:
+        self.delivery.credit()
+
+    def raised(self, error: BaseException) -> bool:
+        self.delivery.credit()
+        return False
+
+    def refused(self, error: BaseException) -> bool:
+        return self.raised(error)
+
+
+def _queue_job(cell: Cell, job: Job) -> None:
+    if cell.stopping:
+        cell.refuse(job)
+    else:
+        cell.mailbox.push(job)
+        cell.wake_for_message()
+
+
+def _bare(error: BaseException) -> BaseException:
+    """Without the frame that has just caught it."""
+    traceback = error.__traceback__
+    return error.with_traceback(traceback and traceback.tb_next)
+
+
+def handler_named(cell: Cell, name: str) -> Handler:
+    """Only a message: `resolve` refuses hooks and private methods."""
+    known: Handler | None = cell.kind.by_name.get(name)
+    method = inspect.getattr_static(cell.kind.cls, name) if known is None else known.function
+    return cell.kind.resolve(method)

@@ -1,0 +1,21 @@
+from reactor._core.handlers cimport Handler
+from reactor._core.scheduler cimport ActorThread, Runnable
+
+
+cdef class Link(Runnable):
+    cdef readonly ActorThread thread
+    cdef list records
+    cdef dict credits
+    cdef public bint closed
+
+    cpdef transmit(self, list batch)
+    cpdef send(self, tuple record)
+    cpdef credit(self, flow)
+    cpdef flush(self)
+
+
+cdef class Encoding:
+    cpdef pack(self, value)
+    cpdef unpack(self, payload)
+    cpdef pack_arguments(self, Handler handler, tuple args)
+    cpdef unpack_arguments(self, Handler handler, payload)

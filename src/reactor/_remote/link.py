@@ -1,0 +1,88 @@
+"""What routing needs of a connection and of an encoding, and the records that peers exchange."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from reactor._core.handlers import Handler
+from reactor._core.scheduler import ActorThread, Runnable
+
+# A record is a tuple of plain values and payloads. `number` is 0 where no answer is wanted.
+CALL = 0  # flow, ident, key, method, arguments, number, deadline; credited once it has room
+JOB = 1  # the same, but credited once it has been handled
+RESULT = 2  # number, value
+FAILURE = 3  # number, error, whether to log it should no one be waiting
+CREDIT = 4  # {flow: count}
+CANCEL = 5  # number
+REQUEST = 6  # number, service, arguments
+
+Record = tuple[Any, ...]
+
+
+class Link(Runnable):
+    """Carries records to one peer, in order. Its `run` sends a turn's worth as one batch."""
+
+    def __init__(self, thread: ActorThread) -> None:
+        self.thread = thread
+        self.records: list[Record] = []
+        self.credits: dict[int, int] = {}
+        self.closed = False
+
+    def transmit(self, batch: list[Record]) -> None:
+        """Send it, or keep it until that is possible. Credits bound what can pile up."""
+        raise NotImplementedError
+
+    def deadline_for_peer(self, seconds: float) -> float:
+        """What the peer's `time_left` turns back into seconds. Never 0."""
+        raise NotImplementedError
+
+    def time_left(self, deadline: float) -> float:
+        raise NotImplementedError
+
+    def send(self, record: Record) -> None:
+        if not self.closed:
+            self.records.append(record)
+            if not self.queued:
+                self.thread.schedule(self.thread.flushes, self)
+
+    def credit(self, flow: int) -> None:
+        """Let the peer send one more message of this flow."""
+        self.credits[flow] = self.credits.get(flow, 0) + 1
+        if not self.queued:
+            self.thread.schedule(self.thread.flushes, self)
+
+    def run(self) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        if self.credits:
+            self.records.append((CREDIT, self.credits))
+            self.credits = {}
+        if self.records:
+            batch, self.records = self.records, []
+            if not self.closed:
+                self.transmit(batch)
+
+
+class Encoding:
+    """A payload is a snapshot that a link can carry. Any thread may make or open one."""
+
+    def pack(self, value: object) -> Any:
+        """Raises `TypeError` for what cannot be sent."""
+        raise NotImplementedError
+
+    def unpack(self, payload: Any) -> Any:
+        raise NotImplementedError
+
+    def pack_arguments(self, handler: Handler, args: tuple[Any, ...]) -> Any:
+        return self.pack(args)
+
+    def unpack_arguments(self, handler: Handler, payload: Any) -> Any:
+        return self.unpack(payload)
+
+    def pack_error(self, error: BaseException) -> Any:
+        """It never fails, and nor does `unpack_error`."""
+        raise NotImplementedError
+
+    def unpack_error(self, payload: Any) -> BaseException:
+        raise NotImplementedError

@@ -1,0 +1,125 @@
+"""One system among several: its peers, and the services that they may call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from reactor._core import calls, lifecycle
+from reactor._core.cell import Cell
+from reactor._core.life import life_of
+from reactor._core.message import ReplyCore
+from reactor._core.runtime import Runtime
+from reactor._errors import ActorStopped
+from reactor._remote.directory import Directory
+from reactor._remote.link import Encoding
+from reactor._remote.peer import Peer
+
+
+class Node:
+    """A service takes the calling `Peer` and its arguments. It may return a reply, to answer later.
+
+    A subclass makes the links, gives each an `Inbound`, and says how to block on them.
+    """
+
+    def __init__(self, host: Runtime, name: Hashable, encoding: Encoding, first_ident: int) -> None:
+        self.host = host
+        self.thread = host.thread
+        self.name = name
+        self.label = self.label_of(name)
+        self.encoding = encoding
+        self.directory = Directory(self, first_ident)
+        self.peers: dict[Hashable, Peer] = {}
+        self.services: dict[str, Callable[..., Any]] = {
+            "watch": self.watch,
+            "stop": self.stop,
+            "ended": self.ended,
+            "keys": self.keys,
+        }
+        self.on_loss: list[Callable[[Peer], object]] = []
+        # An address of this node gets a proxy only when its actor is gone and forgotten.
+        self.peer(name).lose(ActorStopped(f"the actor in {self.label} has stopped"), True)
+
+    def label_of(self, name: Hashable) -> str:
+        raise NotImplementedError
+
+    def block_until(self, reply: ReplyCore) -> None:
+        """Serve the links, and nothing else, until the reply is over."""
+        raise NotImplementedError
+
+    def catch_up(self, peer: Peer) -> None:
+        """Take in what the peer has sent so far."""
+        raise NotImplementedError
+
+    def peer(self, name: Hashable) -> Peer:
+        """From any thread."""
+        known = self.peers.get(name)
+        if known is not None:
+            return known
+        fresh = Peer(self.thread, self.encoding, name, self.label_of(name))
+        return self.peers.setdefault(name, fresh)
+
+    def call(self, peer: Peer, service: str, *args: object) -> Any:
+        """From any thread: a request, for the parts of the API that cannot be awaited.
+
+        A node that blocks in one still serves others, so two may call each other.
+        """
+        return calls.wait_for_call(self.thread, lambda: self.result(peer.request(service, *args)))
+
+    def result(self, reply: ReplyCore) -> Any:
+        self.block_until(reply)
+        return reply.outcome()
+
+    def lose(self, peer: Peer, cause: BaseException, for_good: bool) -> None:
+        peer.lose(cause, for_good)
+        for callback in self.on_loss:
+            callback(peer)
+
+    # Services. The first two answer, at the actor's end, with what it failed of.
+
+    def watch(self, peer: Peer, ident: Hashable, key: object) -> ReplyCore | None:
+        cell = self.directory.find(ident)
+        if cell is None:
+            return None
+        reply: ReplyCore = calls.call_on(cell.thread, partial(self._watch, cell, key))
+        return reply
+
+    def stop(self, peer: Peer, ident: Hashable, key: object, grace: float) -> ReplyCore | None:
+        cell = self.directory.find(ident)
+        if cell is None:
+            return None
+        reply: ReplyCore = calls.call_on(cell.thread, partial(self._stop, cell, key, grace))
+        return reply
+
+    def ended(self, peer: Peer, ident: Hashable, failure: Any) -> None:
+        proxy = self.directory.proxies.get((peer.name, ident))
+        if proxy is not None:
+            proxy.end(None if failure is None else self.encoding.unpack_error(failure))
+
+    def keys(self, peer: Peer | None, ident: Hashable, question: str, key: object) -> Any:
+        """About the entities of a group that are awake."""
+        awake = getattr(self.directory.find(ident), "entities", {})
+        if question == "has":
+            return key in awake
+        return len(awake) if question == "count" else list(awake.copy())
+
+    def packed_failure(self, cell: Cell | None) -> Any:
+        failure = None if cell is None or cell.life is None else cell.life.failure
+        return None if failure is None else self.encoding.pack_error(failure)
+
+    def _watch(self, cell: Cell, key: object, reply: ReplyCore) -> None:
+        self._answer_at_end(cell.route(key), reply)
+
+    def _stop(self, cell: Cell, key: object, grace: float, reply: ReplyCore) -> None:
+        target = cell if key is None else cell.find(key)
+        if target is None:
+            reply.succeed(None)
+        else:
+            self._answer_at_end(target, reply)
+            lifecycle.stop(target, grace)
+
+    def _answer_at_end(self, cell: Cell, reply: ReplyCore) -> None:
+        life = life_of(cell)
+        life.observe(reply, lambda: reply.succeed(self.packed_failure(cell)))
+        reply.subscribe(partial(life.forget, reply))

@@ -1,0 +1,19 @@
+cimport cython
+
+from reactor._core.message cimport ReplyCore
+from reactor._core.scheduler cimport ActorThread
+from reactor._remote.link cimport Encoding, Link
+
+
+@cython.final
+cdef class Peer:
+    cdef readonly ActorThread thread
+    cdef readonly Encoding encoding
+    cdef readonly object name, label, gone
+    cdef public Link link
+    cdef readonly bint ready
+    cdef readonly dict asks, flows, starved
+    cdef long long asked
+
+    @cython.locals(number=object)
+    cdef expect(self, ReplyCore reply)

@@ -1,0 +1,45 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.cell cimport Cell
+from reactor._core.message cimport Message, ReplyCore
+from reactor._remote.link cimport Encoding, Link
+from reactor._remote.peer cimport Peer
+
+cdef Py_ssize_t WINDOW
+cdef object ABSENT, flow_numbers
+
+
+cdef payload_of(Message message)
+
+
+cdef class Forwarder(Cell):
+    cdef public Encoding encoding
+    cdef object __weakref__
+
+
+cdef class ProxyGroup
+
+
+cdef class Proxy(Forwarder):
+    cdef readonly Peer peer
+    cdef readonly object address, ident, flow
+    cdef public object operation, on_credit
+    cdef object packed_key, unconfirmed
+    cdef ProxyGroup group
+    cdef readonly Py_ssize_t window, in_flight
+    cdef bint engaged
+
+    @cython.locals(link=Link, reply=ReplyCore, kept=Message, number=object, deadline=object)
+    cdef transmit(self, Message message)
+    @cython.locals(_=Py_ssize_t)
+    cpdef credited(self, Py_ssize_t count)
+    cpdef engage(self)
+    cpdef rest(self)
+    cdef leave_group(self)
+
+
+cdef class ProxyGroup(Forwarder):
+    cdef readonly Peer peer
+    cdef readonly object address
+    cdef dict proxies

@@ -1,0 +1,259 @@
+"""Cells that stand for actors elsewhere.
+
+A proxy has a mailbox like its actor's, so tells, sends, priorities, timeouts and other threads meet
+the rules that they know. In place of handling a message it sends it, for one of its credits. The
+credit comes back when the message has room in the actor's own mailbox. So a link is always read,
+and a full mailbox holds up only its own senders.
+
+The one argument of a message here is the payload of the real ones.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from reactor._core import lifecycle, primitives, spawning
+from reactor._core.cell import Cell
+from reactor._core.handlers import ABSENT
+from reactor._core.message import Message, ReplyCore
+from reactor._remote import link as records
+from reactor._remote.address import Address
+from reactor._remote.far_life import FarLife
+from reactor._remote.link import Encoding, Link
+from reactor._remote.peer import Peer
+
+WINDOW = 1024  # credits, unless the mailbox is smaller
+IN_TRANSIT = 1_000_000  # tells from other threads to keys that have no proxy yet
+
+flow_numbers = itertools.count(1)
+
+
+def payload_of(message: Message) -> Any:
+    return message.rest[0] if message.first is ABSENT else message.first
+
+
+class Forwarder(Cell):
+    """A cell whose messages are packed."""
+
+    encoding: Encoding
+
+    def stop_for(self, key: object, grace: float, reply: ReplyCore) -> None:
+        lifecycle.stop(self, grace, reply)
+
+    def give_back(self, message: Message, reason: str, error: BaseException) -> None:
+        message.refused(error)
+        try:
+            args = self.encoding.unpack_arguments(message.handler, payload_of(message))
+        except Exception:
+            args = ()
+        self.thread.dead_letters.record(self, message.handler.name, args, reason)
+
+
+class Proxy(Forwarder):
+    """It has no lifecycle of its own: `end` says that the actor has ended.
+
+    Its peer holds it while it has something under way. Otherwise only `Ref`s do.
+    """
+
+    life: Any
+
+    def __init__(
+        self, host: Any, peer: Peer, address: Address, kind: Any, group: Any, key: object
+    ) -> None:
+        Cell.__init__(self, peer.thread, host, None, kind, (), key, address.capacity)
+        primitives.show_to_collector(self)
+        if address.shed_below is not None:
+            self.mailbox.shed_below = address.shed_below
+        self.queue = None  # type: ignore[assignment]  # a message leaves within its call
+        self.peer = peer
+        self.encoding = peer.encoding
+        self.address = address
+        self.ident = address.ident
+        self.group = group
+        self.packed_key = None if key is None else self.encoding.pack(key)
+        self.flow = next(flow_numbers)
+        self.operation = records.CALL
+        self.window = min(self.mailbox.capacity, WINDOW)
+        self.in_flight = 0
+        self.unconfirmed: deque[Message | None] | None = None  # of those; None for an ask
+        self.engaged = False
+        self.on_credit: Callable[[], object] | None = None
+        self.life = FarLife(self)
+
+    def __repr__(self) -> str:
+        return self.address.label if self.name is None else f"{self.address.label}[{self.name!r}]"
+
+    # Sending
+
+    def run(self) -> None:
+        self.engage()
+        if self.peer.ready:
+            while self.mailbox.size and self.in_flight < self.window:
+                self.transmit(self.mailbox.pop())
+        elif self.peer.gone is not None:
+            self.end(self.peer.gone)
+        if self.mailbox.size:
+            self.peer.starved[self] = None
+        elif self.peer.starved:
+            self.peer.starved.pop(self, None)
+        self.rest()
+
+    def hand_off(self, reply: ReplyCore) -> None:
+        """There is nothing to gain: the link is flushed at the end of the turn."""
+
+    def transmit(self, message: Message) -> None:
+        if type(message) is not Message and message.is_unwanted():
+            return
+        link: Link = self.peer.link  # type: ignore[assignment]
+        number, deadline = 0, 0.0
+        kept: Message | None = message
+        payload = payload_of(message)
+        if type(message) is ReplyCore:
+            reply = message
+            if reply.is_ask:
+                reply.recipient, kept = self, None
+                reply.first = None
+                reply.second = number = self.peer.expect(reply)
+                if reply.deadline != 0:
+                    deadline = link.deadline_for_peer(reply.deadline - self.thread.clock())
+            else:
+                reply.succeed(None)  # it was still in line when a stop took it along
+        name = message.handler.name
+        link.send(
+            (
+                self.operation,
+                self.flow,
+                self.ident,
+                self.packed_key,
+                name,
+                payload,
+                number,
+                deadline,
+            )
+        )
+        if self.unconfirmed is None:
+            self.unconfirmed = deque()
+        self.unconfirmed.append(kept)
+        self.in_flight += 1
+
+    def transmit_all(self) -> None:
+        """Without credit, ahead of a stop. Nothing follows them, so the bound holds."""
+        self.engage()
+        for message in self.mailbox.take_all():
+            self.transmit(message)
+        self.rest()
+
+    def withdraw(self, reply: ReplyCore) -> None:
+        if reply.second is ABSENT:
+            self.mailbox.withdraw(reply)
+        else:
+            self.peer.cancel(reply.second)
+
+    def credited(self, count: int) -> None:
+        self.in_flight -= count
+        if not self.in_flight:
+            self.unconfirmed = None
+        elif self.unconfirmed is not None:
+            for _ in range(count):
+                self.unconfirmed.popleft()
+        if self.mailbox.size:
+            self.wake_for_message()
+        else:
+            self.rest()
+        if self.on_credit is not None:
+            self.on_credit()
+
+    def engage(self) -> None:
+        if not self.engaged:
+            self.engaged = True
+            self.peer.flows[self.flow] = self
+
+    def rest(self) -> None:
+        if self.in_flight or self.mailbox.size or self.life.is_followed():
+            return
+        if self.engaged:
+            self.engaged = False
+            del self.peer.flows[self.flow]
+            if self.peer.starved:
+                self.peer.starved.pop(self, None)
+        self.leave_group()
+
+    def leave_group(self) -> None:
+        if self.group is not None and self.group.proxies.get(self.name) is self:
+            del self.group.proxies[self.name]
+
+    # The actor's end
+
+    def stop_for(self, key: object, grace: float, reply: ReplyCore) -> None:
+        reply.recipient, reply.is_stop = self, True
+        self.stopping = True
+        self.life.stop(grace, reply)
+
+    def end(self, failure: BaseException | None) -> None:
+        if not self.life.ended:
+            self.stopping = True
+            self.life.failure = failure
+            self.leave_group()
+            self.refuse_queued()
+            self.life.end()
+            self.rest()
+
+    def peer_opened(self) -> None:
+        self.life.follow()
+        self.wake_for_message()
+
+    def peer_lost(self, cause: BaseException) -> None:
+        unconfirmed, self.unconfirmed, self.in_flight = self.unconfirmed, None, 0
+        reason = f"{self.peer} ended before it had confirmed the message"
+        for message in unconfirmed or ():
+            if message is not None:
+                self.give_back(message, reason, cause)
+        if self.stopping or self.peer.gone is not None or not self.address.is_rebuilt:
+            self.end(cause)
+        else:
+            self.life.interrupt(cause)
+        self.rest()
+
+
+class ProxyGroup(Forwarder):
+    """For a group of entities. Each key that has something under way has a proxy of its own."""
+
+    def __init__(self, host: Any, peer: Peer, address: Address) -> None:
+        kind = spawning.kind_of(address.cls)
+        Cell.__init__(self, peer.thread, host, None, kind, (), None, IN_TRANSIT)
+        primitives.show_to_collector(self)
+        self.peer = peer
+        self.encoding = peer.encoding
+        self.address = address
+        self.proxies: dict[object, Cell] = {}
+
+    def __repr__(self) -> str:
+        return self.address.label
+
+    def find(self, key: object) -> Cell | None:
+        return self.proxies.get(key)
+
+    def route(self, key: object) -> Cell:
+        proxy = self.proxies.get(key)
+        if proxy is None:
+            if self.stopping:
+                return self  # which refuses
+            proxy = Proxy(self.host, self.peer, self.address, self.kind, self, key)
+            self.proxies[key] = proxy
+        return proxy
+
+    def stop_for(self, key: object, grace: float, reply: ReplyCore) -> None:
+        if self.stopping:
+            reply.succeed(None)
+        else:
+            proxy: Any = self.route(key)
+            proxy.stop_for(None, grace, reply)
+
+    def end(self, failure: BaseException | None) -> None:
+        self.stopping = True
+        proxy: Any
+        for proxy in list(self.proxies.values()):
+            proxy.end(failure)

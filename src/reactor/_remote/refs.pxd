@@ -1,0 +1,19 @@
+cimport cython
+
+from reactor._core cimport primitives, special
+from reactor._core.cell cimport Cell
+from reactor._core.handlers cimport Handler
+from reactor._core.refcore cimport RefCore
+from reactor._remote.proxy cimport Forwarder
+
+cdef object ABSENT
+
+
+cdef class FarRefCore(RefCore):
+    @cython.final
+    @cython.locals(cell=Forwarder, handler=Handler)
+    cdef _packed(self, method, tuple args)
+
+
+@cython.locals(ref=RefCore)
+cpdef ref_to(Cell cell, key)
