@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-from types import FunctionType
+from types import FunctionType, TracebackType
 from typing import Any
 
 from reactor._errors import RemoteError
@@ -35,8 +35,9 @@ def pack(encoding: Encoding, origin: str, error: BaseException) -> Any:
             payload = encoding.pack(_Whole(link))
         except TypeError:
             payload = None
-        frames = "".join(traceback.format_tb(link.__traceback__))
-        text = "".join(traceback.format_exception(link, chain=False))
+        start = _past_our_frames(link.__traceback__)
+        frames = "".join(traceback.format_tb(start))
+        text = "".join(traceback.format_exception(type(link), link, start, chain=False))
         note = frames and f"Traceback in {origin} (most recent call last):\n{frames.rstrip()}"
         is_cause = link.__suppress_context__
         chain.append((payload, type(link).__qualname__, _message_of(link), text, note, is_cause))
@@ -84,6 +85,14 @@ def _rebuild(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> Any
     base.__init__(error, *args)
     vars(error).update(attributes)
     return error
+
+
+def _past_our_frames(start: TracebackType | None) -> TracebackType | None:
+    while start is not None and start.tb_frame.f_globals.get("__name__", "").startswith(
+        "reactor._"
+    ):
+        start = start.tb_next
+    return start
 
 
 def _message_of(error: BaseException) -> str:

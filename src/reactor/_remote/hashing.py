@@ -36,8 +36,10 @@ def _digest(key: Any) -> int:
     equality: object = type(key).__eq__
     if equality is str.__eq__ or (isinstance(key, str) and _is_builtin(equality)):
         return zlib.crc32(str.encode(key, "utf-8", "surrogatepass"))
+    if isinstance(key, enum.Enum) and isinstance(key, numbers.Number):
+        return _digest(key.value)  # its own hash may be that of its name
     if equality is int.__eq__ or (isinstance(key, numbers.Number) and key == key):
-        return hash(key + 0) & MASK  # "Hashing of numeric types" fixes it, across all of them
+        return hash(key) & MASK  # "Hashing of numeric types" fixes it, across all of them
     if equality is tuple.__eq__:
         return _of_all(key)
     if equality is bytes.__eq__:

@@ -222,7 +222,7 @@ class Delivery:
             is_news = True
             record: Record = (RESULT, self.number, inbound.encoding.pack(value))
         except BaseException as error:
-            record = (FAILURE, self.number, inbound.encoding.pack_error(_bare(error)), is_news)
+            record = (FAILURE, self.number, inbound.encoding.pack_error(error), is_news)
         if inbound.thread.is_current():
             inbound.answer(record)
         else:
@@ -251,12 +251,6 @@ def _queue_job(cell: Cell, job: Job) -> None:
     else:
         cell.mailbox.push(job)
         cell.wake_for_message()
-
-
-def _bare(error: BaseException) -> BaseException:
-    """Without the frame that has just caught it."""
-    traceback = error.__traceback__
-    return error.with_traceback(traceback and traceback.tb_next)
 
 
 def handler_named(cell: Cell, name: str) -> Handler:
