@@ -62,6 +62,8 @@ def workloads_with_peers(built):
         for name in ("ask", "tell"):
             for peer in peers:
                 workloads[name].contenders[peer] = partial(python_peer, peer, name)
+        for name in ("ask-process", "ask-process-1000"):
+            workloads[name].contenders["xoscar"] = partial(python_peer, "xoscar", name)
     else:
         print("left out: Pykka and xoscar (pip install '.[bench]')", file=sys.stderr)
     return workloads

@@ -1,5 +1,6 @@
 """ask and tell on Pykka and xoscar: `python_peers.py PEER WORKLOAD SECONDS` prints the rate."""
 
+import asyncio
 import sys
 import time
 
@@ -61,9 +62,27 @@ async def on_xoscar(workload, seconds):
             assert await counter.add(0) == total
 
 
+async def on_xoscar_process(workload, seconds):
+    async with await xoscar.create_actor_pool("127.0.0.1", n_process=1) as pool:
+        counter = await xoscar.create_actor(
+            XoscarCounter,
+            address=pool.external_address,
+            allocate_strategy=xoscar.allocate_strategy.ProcessIndex(1),
+        )
+        for total in batches(seconds):
+            if workload == "ask-process":
+                for _ in range(BATCH):
+                    await counter.add(1)
+            else:
+                await asyncio.gather(*(counter.add(1) for _ in range(BATCH)))
+            assert await counter.add(0) == total
+
+
 if __name__ == "__main__":
     _, peer, workload, seconds = sys.argv
     if peer == "pykka":
         on_pykka(workload, float(seconds))
+    elif workload.startswith("ask-process"):
+        uvloop.run(on_xoscar_process(workload, float(seconds)))
     else:
         uvloop.run(on_xoscar(workload, float(seconds)))

@@ -209,6 +209,10 @@ async def relay(actor, ref, method, *args):
     return await ref.ask(method, *args)
 
 
+async def stop(actor, ref):
+    await ref.stop()
+
+
 async def flood(actor, ref, count, size):
     for _ in range(count):
         await ref.send(Sink.take, bytes(size))

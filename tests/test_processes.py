@@ -11,7 +11,7 @@ import pytest
 
 import process_support as there
 from process_support import Agent, Announcer, Latch, Plain, Sink, on_loop, until
-from reactor import Actor, ActorStopped, MailboxFull, RemoteError, Restart, System
+from reactor import Actor, ActorStopped, Deadlock, MailboxFull, RemoteError, Restart, System
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1 thread", "2 threads"])
@@ -103,12 +103,12 @@ async def test_refs_that_were_sent_do_not_leak(shared):
         return [there_too, len(node.peer(0).flows), len(node.peer(0).asks), *map(len, tables)]
 
     before = await sizes()
-    for key in range(50):
+    for _ in range(50):
         local = shared.spawn(Agent)
         await agent.ask(Agent.run, there.relay, local, Agent.pid)
         await local.stop()
         await (await agent.ask(Agent.call, there.spawn_child)).stop()
-    assert all(now <= was + 5 for now, was in zip(await sizes(), before, strict=True)), key
+    assert all(now <= was + 5 for now, was in zip(await sizes(), before, strict=True))
 
 
 @on_loop
@@ -321,7 +321,8 @@ async def test_all_members_of_a_pool_work_at_once(shared):
 
 
 @on_loop
-async def test_watching_works_in_every_direction(shared):
+async def test_watching_works_in_every_direction(shared, logs):
+    logs.take("crashed in call")
     for home, target in ((None, 0), (0, None), (0, 1)):
         watcher = shared.spawn(Agent, process=home)
         clean = shared.spawn(Agent, process=target)
@@ -336,6 +337,35 @@ async def test_watching_works_in_every_direction(shared):
         assert (notes[1][0], type(notes[1][1])) == (crashing, ValueError)
 
 
+@pytest.mark.parametrize("places", [(None, 0), (0, 1), (0, 0, 1, None)], ids=str)
+@on_loop
+async def test_a_cycle_of_asks_is_a_deadlock(shared, places):
+    agents = [shared.spawn(Agent, process=place) for place in places]
+    call = (Agent.pid,)
+    for agent in reversed([*agents[1:], agents[0]]):
+        call = Agent.run, there.relay, agent, *call
+    with pytest.raises(Deadlock) as caught:
+        await agents[0].ask(*call)
+    assert str(caught.value).count("run of Agent") == len(agents) + 1
+    assert await asyncio.gather(*(agent.ask(Agent.pid) for agent in agents))
+
+
+@on_loop
+async def test_a_cycle_through_a_stop_is_a_deadlock(shared):
+    first, second = (shared.spawn(Agent, process=index) for index in (0, 1))
+    with pytest.raises(Deadlock):
+        await first.ask(Agent.run, there.relay, second, Agent.run, there.stop, first)
+
+
+@on_loop
+async def test_a_long_wait_is_no_deadlock(shared):
+    agent, latch = await held(shared)
+    behind = shared.spawn(Agent, process=1).ask(Agent.run, there.relay, agent, Agent.pid)
+    await asyncio.sleep(0.2)  # several sweeps
+    latch.tell(Latch.open)
+    assert await behind
+
+
 @on_loop
 async def test_topics_reach_every_process(shared):
     agents = [shared.spawn(Agent, process=index) for index in (None, 0, 1)]
@@ -346,8 +376,8 @@ async def test_topics_reach_every_process(shared):
     assert topic.subscribers == topic.publish("a") == 3
     assert await agents[1].ask(Agent.call, there.publish, "news", "b") == 3
     for agent in agents:
-        notes = await agents[1].ask(Agent.run, there.relay, agent, Agent.notes)
-        assert sorted(notes) == ["a", "b"]
+        while sorted(await agent.ask(Agent.notes)) != ["a", "b"]:
+            await asyncio.sleep(0.002)
     topic.unsubscribe(agents[0])
     await agents[2].stop()
     assert await agents[1].ask(Agent.call, there.publish, "news", "c") == 1

@@ -30,11 +30,12 @@ def ask_server(server, context=None):
 
 
 def wait_until(question):
-    asyncio.run(until(question))
+    asyncio.run(until(asyncio.to_thread, question))
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_killed_worker_is_replaced_and_refs_survive(threads):
+def test_a_killed_worker_is_replaced_and_refs_survive(threads, logs):
+    logs.take("was killed by signal 9")
     crashes = []
 
     async def scenario(system):
@@ -88,7 +89,7 @@ def test_a_killed_worker_is_replaced_and_refs_survive(threads):
     ]
 
 
-def test_crashes_reach_the_parent_and_take_siblings_along(caplog):
+def test_crashes_reach_the_parent_and_take_siblings_along(logs):
     crashes = []
     with System(processes=2, on_crash=crashes.append) as system:
         siblings = [system.spawn(Agent, process=index) for index in (None, 0, 1)]
@@ -99,7 +100,7 @@ def test_crashes_reach_the_parent_and_take_siblings_along(caplog):
         for sibling in siblings:
             wait_until(lambda: not sibling.ask(Agent.notes).result())  # noqa: B023
     assert [(crash.method, str(crash.error)) for crash in crashes] == [("call", "boom")]
-    assert 'raise error or ValueError("boom")' in caplog.text
+    assert logs.take('raise error or ValueError("boom")')
 
 
 def test_a_server_spreads_over_the_workers(tmp_path):

@@ -18,6 +18,7 @@ class FarLife(Life):
 
     watch: ReplyCore | None = None
     stop_due: float | None = None  # the grace of a stop that has yet to be sent
+    stop_number = 0  # of the last that was
 
     def __init__(self, proxy: object) -> None:
         self.proxy: Callable[[], Any] = weakref.ref(proxy)
@@ -61,6 +62,7 @@ class FarLife(Life):
             grace, self.stop_due = self.stop_due, None
             proxy.transmit_all()
             when_done(peer.request("stop", proxy.ident, proxy.name, grace), self.heard_of_end)
+            self.stop_number = peer.asked
 
     def heard_of_end(self, failure: Any) -> None:
         proxy = self.proxy()

@@ -30,7 +30,7 @@ cdef class Inbound:
     cdef take_result(self, number, payload)
     @cython.locals(reply=ReplyCore)
     cdef take_failure(self, number, error, bint is_news)
-    cpdef answer(self, tuple record)
+    cdef answer(self, tuple record)
     @cython.locals(
         cell=Cell, target=Cell, handler=Handler, message=Message, delivery=Delivery, job=Job,
         reply=ReplyCore, is_here=bint, args=tuple,
@@ -48,7 +48,7 @@ cdef class Delivery:
 
     cdef prepare(self, Inbound inbound, flow, number, bint is_job)
     @cython.locals(reply=ReplyCore, target=Cell)
-    cpdef offer(self, Cell cell, key)
+    cdef offer(self, Cell cell, key)
     cdef credit(self)
 
 
@@ -56,6 +56,7 @@ cdef class Job(Message):
     cdef Delivery delivery
 
 
+cpdef _offer(Delivery delivery, Cell cell, key)
 cpdef _queue_job(Cell cell, Job job)
 @cython.locals(known=Handler)
 cdef Handler handler_named(Cell cell, name)

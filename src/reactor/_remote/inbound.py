@@ -34,6 +34,7 @@ class Inbound:
         self.cells: dict[object, Cell] = node.directory.cells
         self.context = node.host.context
         self.serving: dict[int, ReplyCore] = {}  # what the peer awaits an answer to
+        self.peer.serving = self.serving
 
     def receive(self, record: Record) -> None:
         operation: int = record[0]
@@ -86,6 +87,12 @@ class Inbound:
         if self.serving.pop(record[1], None) is not None:
             self.link.send(record)
 
+    def answer_from_afar(self, record: Record) -> None:
+        self.answer(record)
+
+    def credit_from_afar(self, flow: int) -> None:
+        self.link.credit(flow)
+
     # Messages
 
     def take_call(self, record: Record, is_job: bool) -> None:
@@ -135,7 +142,7 @@ class Inbound:
         if is_here:
             delivery.offer(cell, key)
         else:
-            calls.run_on(cell.thread, partial(delivery.offer, cell, key))
+            calls.run_on(cell.thread, partial(_offer, delivery, cell, key))
 
     def refuse_for_ended(self, record: Record) -> None:
         cell = self.node.directory.find(record[2])
@@ -204,7 +211,7 @@ class Delivery:
         if self.inbound.thread.is_current():
             self.inbound.link.credit(flow)
         else:
-            self.inbound.thread.inbox.post(self.inbound.link.credit, flow)
+            self.inbound.thread.inbox.post(self.inbound.credit_from_afar, flow)
 
     def __call__(self) -> None:
         """The message has room, or its reply is over."""
@@ -226,7 +233,7 @@ class Delivery:
         if inbound.thread.is_current():
             inbound.answer(record)
         else:
-            inbound.thread.inbox.post(inbound.answer, record)
+            inbound.thread.inbox.post(inbound.answer_from_afar, record)
 
 
 class Job(Message):
@@ -243,6 +250,10 @@ class Job(Message):
 
     def refused(self, error: BaseException) -> bool:
         return self.raised(error)
+
+
+def _offer(delivery: Delivery, cell: Cell, key: object) -> None:
+    delivery.offer(cell, key)
 
 
 def _queue_job(cell: Cell, job: Job) -> None:

@@ -12,6 +12,7 @@ from reactor._core.life import life_of
 from reactor._core.message import ReplyCore
 from reactor._core.runtime import Runtime
 from reactor._errors import ActorStopped
+from reactor._remote.deadlock import Inquirer
 from reactor._remote.directory import Directory
 from reactor._remote.link import Encoding
 from reactor._remote.peer import Peer
@@ -38,6 +39,7 @@ class Node:
             "keys": self.keys,
         }
         self.on_loss: list[Callable[[Peer], object]] = []
+        self.inquirer = Inquirer(self)
         # An address of this node gets a proxy only when its actor is gone and forgotten.
         self.peer(name).lose(ActorStopped(f"the actor in {self.label} has stopped"), True)
 
@@ -57,7 +59,7 @@ class Node:
         known = self.peers.get(name)
         if known is not None:
             return known
-        fresh = Peer(self.thread, self.encoding, name, self.label_of(name))
+        fresh = Peer(self.thread, self.encoding, name, self.label_of(name), self.inquirer.arm)
         return self.peers.setdefault(name, fresh)
 
     def call(self, peer: Peer, service: str, *args: object) -> Any:
@@ -116,6 +118,7 @@ class Node:
         if target is None:
             reply.succeed(None)
         else:
+            reply.recipient, reply.is_stop = target, True
             self._answer_at_end(target, reply)
             lifecycle.stop(target, grace)
 

@@ -13,7 +13,10 @@ cdef class Peer:
     cdef public Link link
     cdef readonly bint ready
     cdef readonly dict asks, flows, starved
-    cdef long long asked
+    cdef readonly long long asked
+    cdef public dict serving
+    cdef public bint is_swept
+    cdef object start_sweeps
 
     @cython.locals(number=object)
     cdef expect(self, ReplyCore reply)

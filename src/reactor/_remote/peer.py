@@ -15,7 +15,14 @@ from reactor._remote.link import CANCEL, REQUEST, Encoding, Link
 class Peer:
     """Requests need only a link. Proxies keep their messages until it is `ready` too."""
 
-    def __init__(self, thread: ActorThread, encoding: Encoding, name: Hashable, label: str) -> None:
+    def __init__(
+        self,
+        thread: ActorThread,
+        encoding: Encoding,
+        name: Hashable,
+        label: str,
+        start_sweeps: Callable[[], object],
+    ) -> None:
         self.thread = thread
         self.encoding = encoding
         self.name = name
@@ -25,6 +32,9 @@ class Peer:
         self.gone: BaseException | None = None  # why it will never be back
         self.asks: dict[int, ReplyCore] = {}  # sent and not answered, by number
         self.asked = 0
+        self.serving: dict[int, ReplyCore] = {}  # its own asks, here
+        self.start_sweeps = start_sweeps  # for deadlocks
+        self.is_swept = False
         self.flows: dict[int, Any] = {}  # the proxies that have something under way
         self.starved: dict[Any, None] = {}  # those of them that wait for credit
 
@@ -35,6 +45,9 @@ class Peer:
         self.asked += 1
         number = self.asked
         self.asks[number] = reply
+        if not self.is_swept:
+            self.is_swept = True
+            self.start_sweeps()
         return number
 
     def cancel(self, number: int) -> None:

@@ -34,6 +34,7 @@ cdef class Proxy(Forwarder):
     cdef transmit(self, Message message)
     @cython.locals(_=Py_ssize_t)
     cpdef credited(self, Py_ssize_t count)
+    cpdef number_of(self, ReplyCore reply)
     cpdef engage(self)
     cpdef rest(self)
     cdef leave_group(self)

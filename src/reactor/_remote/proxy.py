@@ -152,6 +152,10 @@ class Proxy(Forwarder):
         else:
             self.peer.cancel(reply.second)
 
+    def number_of(self, reply: ReplyCore) -> Any:
+        """Under which the peer serves it, if it has been sent."""
+        return self.life.stop_number if reply.is_stop else reply.second
+
     def credited(self, count: int) -> None:
         self.in_flight -= count
         if not self.in_flight:

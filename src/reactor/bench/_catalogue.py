@@ -1,9 +1,10 @@
 """The workloads by name, and who competes in each."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import partial
 
-from reactor.bench import actors, cores, programs, services, sockets
+from reactor.bench import actors, cores, processes, programs, services, sockets
 from reactor.bench._model import Sample, Settings, Workload
 
 LOOPS = ("reactor", "asyncio", "uvloop")
@@ -52,6 +53,12 @@ def workloads() -> dict[str, Workload]:
         add(scaling.__name__.replace("_", "-"), scaling.__doc__, scaling, ("reactor", "one thread"))
     for across in (cores.ask_across, cores.tell_across):
         add(across.__name__.replace("_", "-"), across.__doc__, across, ("reactor", "uvloop"))
+    spread = processes.cpu_processes
+    add("cpu-processes", spread.__doc__, spread, ("reactor", "one process"))
+    between = [processes.ask_process, processes.ask_process_1000]
+    between += [processes.array_process] if importlib.util.find_spec("numpy") else []
+    for each in between:
+        add(each.__name__.replace("_", "-"), each.__doc__, each, ("reactor", "executor"))
     add("keyed-tasks", services.keyed_tasks.__doc__, services.keyed_tasks, ("reactor", "executor"))
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():
         summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"

@@ -1,0 +1,181 @@
+"""Cycles of waits that cross nodes, found as those that cross threads are: by two surveys.
+
+Each node describes its own part of the graph, under names that it keeps from being reused until
+the inquiry is over. An ask or a stop that has been sent leads to the reply that serves it there.
+A message that still waits for credit, or in a pool for a member, is taken to go on by itself.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from reactor._core import calls, deadlock, far_deadlock
+from reactor._core.far_deadlock import Needs
+from reactor._core.message import ReplyCore
+from reactor._errors import ActorStopped, Deadlock
+from reactor._remote.peer import Peer
+from reactor._remote.proxy import Proxy
+
+if TYPE_CHECKING:
+    from reactor._remote.node import Node
+
+PATIENCE = 0.05
+SWEEPS_BETWEEN_REVIEWS = 20  # a cycle may be closed later, by a wait within one node
+ANSWER_TIMEOUT = 1.0  # a node that is too busy to describe its part is taken to be going on
+
+# A name is (node, OWN, id, id), or (node, SERVED, the asking node, the ask's number).
+OWN, SERVED = 0, 1
+Name = tuple[Any, ...]
+Graph = dict[Any, Any]
+
+
+class Inquirer:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.thread = node.thread
+        self.marks: dict[Peer, tuple[int, int]] = {}  # its count of asks at the last two sweeps
+        self.sweeps = 0
+        self.timer: asyncio.TimerHandle | None = None
+        self.inquiry: Any = None
+        self.described: dict[Hashable, list[object]] = defaultdict(list)  # by inquiring node
+        node.services.update(describe_waits=self.describe_for, forget_waits=self.forget)
+        node.on_loss.append(self.forget)
+
+    def arm(self) -> None:
+        if self.timer is None:
+            thread = self.thread
+            self.timer = thread.loop.call_later(PATIENCE, self.sweep, context=thread.context)
+
+    def sweep(self) -> None:
+        self.timer = None
+        if self.thread.inbox.closed:
+            return
+        if self.inquiry is None or self.inquiry.done():
+            self.sweeps += 1
+            peers = list(self.node.peers.values())
+            replies = [reply for peer in peers for reply in self.ripe_waits_for(peer)]
+            if replies:
+                self.inquiry = calls.run_task(self.thread, partial(self.inquire, replies))
+        for peer in list(self.node.peers.values()):
+            peer.is_swept = bool(peer.asks)
+            if peer.is_swept:
+                self.arm()
+
+    def ripe_waits_for(self, peer: Peer) -> list[ReplyCore]:
+        older, newer = self.marks.get(peer, (0, 0))
+        self.marks[peer] = newer, peer.asked
+        if self.sweeps % SWEEPS_BETWEEN_REVIEWS == 0:
+            older = 0
+        replies = [reply for number, reply in peer.asks.items() if older < number <= newer]
+        if older < newer:
+            replies += [each for proxy in peer.flows.values() for each in proxy.life.waiters or ()]
+        return [reply for reply in replies if reply.sender is not None]
+
+    async def inquire(self, replies: list[ReplyCore]) -> None:
+        involved: set[Peer] = set()
+        try:
+            first = await self.survey(replies, involved)
+            stuck = far_deadlock.stuck_in(first)
+            suspects = {self.name_of_reply(reply): reply for reply in replies}
+            suspects = {name: reply for name, reply in suspects.items() if name in stuck}
+            second = await self.survey(list(suspects.values()), involved)
+        except RuntimeError:  # a thread has closed
+            return
+        finally:
+            self.described.pop(self.node.name, None)
+            for peer in involved:
+                peer.notify("forget_waits")
+        graph = {name: needs for name, needs in second.items() if first.get(name) == needs}
+        stuck, visited = far_deadlock.stuck_in(graph), set()  # type: ignore[var-annotated]
+        for name in suspects.keys() & stuck:
+            self.break_if_ours(graph, far_deadlock.cycle_from(name, graph, stuck, visited))  # type: ignore[arg-type]
+
+    def break_if_ours(self, graph: Graph, cycle: list[Any]) -> None:
+        """Every node that finds the cycle picks the same wait, and its owner fails that."""
+        crossings = [name for name in cycle if graph[name].nodes[0][1] == SERVED]
+        if not crossings or max(crossings)[0] != self.node.name:
+            return
+        _, _, _, number = served = graph[max(crossings)].nodes[0]
+        start = cycle.index(max(crossings)) - 1  # the handler that waits
+        labels = [graph[name].label for name in cycle[start:] + cycle[:start] if graph[name].label]
+        for reply in self.waits_behind(self.node.peer(served[0]), number):
+            if self.name_of_reply(reply) == max(crossings):
+                reply.give_up(Deadlock(" -> ".join([*labels, labels[0]])))
+
+    def waits_behind(self, peer: Peer, number: int) -> list[ReplyCore]:
+        stops = [proxy.life for proxy in peer.flows.values() if proxy.life.stop_number == number]
+        asks = [peer.asks[number]] if number in peer.asks else []
+        return asks + [waiter for life in stops for waiter in life.waiters or ()]
+
+    async def survey(self, replies: list[ReplyCore], involved: set[Peer]) -> Graph:
+        graph = await self.describe(self.node.name, replies)
+        asked: set[Name] = set()
+        while True:
+            wanted = defaultdict(list)
+            for name in {each for needs in graph.values() for each in needs.nodes} - asked:
+                if name[1] == SERVED:
+                    asked.add(name)
+                    wanted[name[0]].append(name)
+            if not wanted:
+                return graph
+            for owner, names in wanted.items():
+                graph = await self.fetch(owner, names, involved) | graph
+
+    async def fetch(self, owner: Hashable, names: list[Name], involved: set[Peer]) -> Graph:
+        if owner == self.node.name:
+            return await self.describe_served(owner, names)
+        peer = self.node.peer(owner)
+        involved.add(peer)
+        try:
+            async with asyncio.timeout(ANSWER_TIMEOUT):
+                part: Graph = await peer.request("describe_waits", names)
+        except (ActorStopped, TimeoutError):
+            return {}
+        return part
+
+    # This node's part
+
+    def describe_for(self, peer: Peer, names: list[Name]) -> Any:
+        return calls.run_task(self.thread, partial(self.describe_served, peer.name, names))
+
+    def forget(self, peer: Peer) -> None:
+        self.described.pop(peer.name, None)
+
+    async def describe_served(self, inquirer: Hashable, names: list[Name]) -> Graph:
+        served = {name: self.node.peer(name[2]).serving.get(name[3]) for name in names}
+        graph = await self.describe(inquirer, [each for each in served.values() if each])
+        for name, reply in served.items():
+            if reply is not None:
+                graph[name] = Needs((self.name_of_reply(reply),))  # type: ignore[arg-type]
+        return graph
+
+    async def describe(self, inquirer: Hashable, replies: list[ReplyCore]) -> Graph:
+        starts = [far_deadlock.Node(reply.thread, reply, True) for reply in replies]
+        part = await far_deadlock.survey(starts)
+        self.described[inquirer].append(part)
+        graph: Graph = {}
+        for each, needs in part.items():
+            names: Any = tuple(map(self.name_of, needs.nodes)) or self.crossing_from(each)
+            graph[self.name_of(each)] = needs._replace(nodes=names)
+        return graph
+
+    def crossing_from(self, wait: far_deadlock.Node) -> tuple[Name, ...]:
+        if wait.cell is not True or wait.thread is not self.thread:
+            return ()
+        proxy = deadlock.owing(wait.subject)
+        if not isinstance(proxy, Proxy):
+            return ()
+        number = proxy.number_of(wait.subject)
+        if not wait.subject.is_stop and proxy.peer.asks.get(number) is not wait.subject:
+            return ()
+        return ((proxy.peer.name, SERVED, self.node.name, number),)
+
+    def name_of(self, each: far_deadlock.Node) -> Name:
+        return self.node.name, OWN, id(each.subject), 0 if each.cell is True else id(each.cell)
+
+    def name_of_reply(self, reply: ReplyCore) -> Name:
+        return self.name_of(far_deadlock.Node(reply.thread, reply, True))

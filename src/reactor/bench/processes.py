@@ -1,0 +1,106 @@
+"""The workloads that use worker processes, beside the standard library's pool of them."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import uvloop
+
+from reactor import Actor, System
+from reactor.bench._model import Sample, Settings, expect
+from reactor.bench.actors import BATCH, rate
+from reactor.bench.cores import BURNERS, Burner, burn_rate, steps_per_message
+
+ARRAY_BYTES = 8 * 2**20
+
+
+class Mirror(Actor):
+    def reflect(self, value: object) -> object:
+        return value
+
+
+def reflect(value: object) -> object:
+    return value
+
+
+@contextlib.asynccontextmanager
+async def _mirror(contender: str, settings: Settings) -> AsyncIterator[Callable[[Any], Any]]:
+    """What sends a value to another process and gives an awaitable of its return."""
+    if contender == "reactor":
+        async with System(transport=settings.transport, processes=1) as system:
+            yield partial(system.spawn(Mirror, process=0).ask, Mirror.reflect)
+    else:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+            yield partial(asyncio.get_running_loop().run_in_executor, executor, reflect)
+
+
+def _asks(in_flight: int, contender: str, settings: Settings) -> Sample:
+    async def main() -> Sample:
+        async with _mirror(contender, settings) as ask:
+
+            async def one_by_one() -> None:
+                for number in range(BATCH):
+                    expect(await ask(number), number)
+
+            async def all_at_once() -> None:
+                for number, reply in enumerate([ask(number) for number in range(BATCH)]):
+                    expect(await reply, number)
+
+            value = await rate(
+                one_by_one if in_flight == 1 else all_at_once, BATCH, settings.seconds
+            )
+            latencies = []
+            for _ in range(BATCH // in_flight + 1):
+                starts = [(time.perf_counter(), ask(0)) for _ in range(in_flight)]
+                for start, reply in starts:
+                    await reply
+                    latencies.append(time.perf_counter() - start)
+            return Sample.with_latencies(value, latencies)
+
+    return uvloop.run(main())
+
+
+def ask_process(contender: str, settings: Settings) -> Sample:
+    """ask an actor in another process, one at a time; beside ProcessPoolExecutor"""
+    return _asks(1, contender, settings)
+
+
+def ask_process_1000(contender: str, settings: Settings) -> Sample:
+    """the same, in rounds of 1,000 that are all in flight together"""
+    return _asks(BATCH, contender, settings)
+
+
+def array_process(contender: str, settings: Settings) -> Sample:
+    """send a NumPy array of 8 MiB to another process and get it back"""
+    import numpy  # the row is there only if this is installed
+
+    array = numpy.arange(ARRAY_BYTES // 8)
+
+    async def main() -> Sample:
+        async with _mirror(contender, settings) as ask:
+
+            async def there_and_back() -> None:
+                expect((await ask(array))[-1], array[-1])
+
+            return Sample(await rate(there_and_back, 1, settings.seconds))
+
+    return uvloop.run(main())
+
+
+def cpu_processes(contender: str, settings: Settings) -> Sample:
+    """64 actors that compute for 50 µs a message, in two worker processes"""
+    count = 2 if contender == "reactor" else 0
+
+    async def main() -> Sample:
+        steps = steps_per_message()
+        async with System(transport=settings.transport, processes=count) as system:
+            places = [index % count if count else None for index in range(BURNERS)]
+            refs = [system.spawn(Burner, process=place) for place in places]
+            return await burn_rate(refs, steps, settings.seconds)
+
+    return uvloop.run(main())
