@@ -1,6 +1,7 @@
 """Messages, Refs, groups, topics and locks across real worker processes."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import pickle
@@ -169,6 +170,24 @@ async def test_priorities_hold(shared):
     agent.tell(Agent.urgent, "first")
     latch.tell(Latch.open)
     assert await agent.ask(Agent.notes) == ["first", "later"]
+
+
+@on_loop
+async def test_shedding_makes_room_for_what_matters(shared):
+    agent, latch = await held(shared, mailbox=2, shed_below=1)
+    for number in range(20):
+        agent.tell(Agent.note, number)
+    sent = agent.send(Agent.urgent, "kept")
+    latch.tell(Latch.open)
+    await sent
+
+    async def notes():
+        with contextlib.suppress(MailboxFull):
+            return await agent.ask(Agent.notes)
+
+    seen = await until(notes)
+    assert "kept" in seen
+    assert len(seen) < 10
 
 
 @on_loop

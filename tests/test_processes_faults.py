@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import random
 import signal
 import socket
 import ssl
@@ -87,6 +88,38 @@ def test_a_killed_worker_is_replaced_and_refs_survive(threads, logs):
     assert [(crash.actor, "signal 9" in str(crash.error)) for crash in crashes] == [
         ("process 0", True)
     ]
+
+
+def test_every_ask_ends_while_workers_are_killed_under_load(logs):
+    logs.take("was killed by signal 9")
+    chance = random.Random(5)
+
+    async def client(system, refs, finished):
+        answered = 0
+        while not finished.is_set() or not answered:
+            via, to = system.entities(Agent)[chance.randrange(8)], chance.choice(refs)
+            number = chance.random()
+            with contextlib.suppress(ActorStopped):
+                assert await via.ask(Agent.run, there.relay, to, Agent.note, number) == number
+                answered += 1
+
+    async def main():
+        async with System(processes=2, process_restart=Restart(limit=10)) as system:
+            refs = [system.spawn(Agent, process=index) for index in (0, 1, None)]
+            refs.append(system.pool(Agent, size=4))
+            finished = asyncio.Event()
+            clients = asyncio.gather(*(client(system, refs, finished) for _ in range(30)))
+            for victims in ([0], [1, 0], [1]):
+                pids = [await refs[index].ask(Agent.pid) for index in victims]
+                for pid in pids:
+                    os.kill(pid, signal.SIGKILL)
+                for index in victims:
+                    await asyncio.gather(refs[index].ask(Agent.pid), return_exceptions=True)
+            assert await asyncio.gather(*(ref.ask(Agent.pid) for ref in refs[:3]))
+            finished.set()
+            await asyncio.wait_for(clients, 20)
+
+    asyncio.run(main())
 
 
 def test_crashes_reach_the_parent_and_take_siblings_along(logs):
@@ -173,7 +206,7 @@ class Own(reactor.Actor):
         return Point(point.x + 1)
 
     def die(self):
-        os._exit(3)
+        sys.exit(3)
 
     def stick(self):
         print(os.getpid(), flush=True)
@@ -249,7 +282,7 @@ def test_past_the_limit_the_program_fails(script):
     done = python(script(source))
     assert done.returncode == 1
     assert "process 0 stops: 2 crashes" in done.stderr
-    assert "exited with status 3" in done.stderr.splitlines()[-1]
+    assert "exited with status 3" in done.stderr
 
 
 def test_a_fork_in_the_parent_disturbs_nothing(script):

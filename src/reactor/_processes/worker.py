@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import sys
 import time
 import traceback
 from functools import partial
@@ -30,6 +29,8 @@ from reactor._remote.peer import Peer
 from reactor._remote.topics import Copies
 from reactor._system import System
 
+LAST_WORDS = 4000  # characters of the traceback that ends a worker
+
 
 def main(link_descriptor: int, side_descriptor: int, parent: int) -> None:
     launching.follow_parent(parent)
@@ -42,12 +43,14 @@ def main(link_descriptor: int, side_descriptor: int, parent: int) -> None:
         try:
             setup = launching.prepare(side)
             time.sleep(setup.delay)
-            with new_runner() as runner:
-                runner.get_loop().run_until_complete(Worker(setup, link, side).serve())
+            runner = new_runner()
+            runner.get_loop().run_until_complete(Worker(setup, link, side).serve())
         except BaseException as error:
+            # At once: an orderly end would tell the parent that there is nothing to rebuild.
             with contextlib.suppress(OSError):
-                side.send(traceback.format_exc()[-4000:].encode(errors="replace"))
-            sys.exit(error.code if isinstance(error, SystemExit) else 1)
+                side.send(traceback.format_exc()[-LAST_WORDS:].encode(errors="replace"))
+            forking.leave_child(error if isinstance(error, SystemExit) else SystemExit(1))
+        runner.close()
 
 
 class Worker:

@@ -61,7 +61,7 @@ class Inquirer:
             if replies:
                 self.inquiry = calls.run_task(self.thread, partial(self.inquire, replies))
         for peer in list(self.node.peers.values()):
-            peer.is_swept = bool(peer.asks)
+            peer.is_swept = any(reply.recipient is not None for reply in peer.asks.values())
             if peer.is_swept:
                 self.arm()
 

@@ -61,8 +61,10 @@ class FarLife(Life):
         if self.stop_due is not None:
             grace, self.stop_due = self.stop_due, None
             proxy.transmit_all()
-            when_done(peer.request("stop", proxy.ident, proxy.name, grace), self.heard_of_end)
+            stopped = peer.request("stop", proxy.ident, proxy.name, grace)
+            stopped.recipient, stopped.is_stop = proxy, True
             self.stop_number = peer.asked
+            when_done(stopped, self.heard_of_end)
 
     def heard_of_end(self, failure: Any) -> None:
         proxy = self.proxy()

@@ -7,6 +7,7 @@ cdef class Link(Runnable):
     cdef list records
     cdef dict credits
     cdef public bint closed
+    cdef bint flushing
 
     cpdef transmit(self, list batch)
     cpdef send(self, tuple record)

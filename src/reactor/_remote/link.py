@@ -26,7 +26,7 @@ class Link(Runnable):
         self.thread = thread
         self.records: list[Record] = []
         self.credits: dict[int, int] = {}
-        self.closed = False
+        self.closed = self.flushing = False
 
     def transmit(self, batch: list[Record]) -> None:
         """Send it, or keep it until that is possible. Credits bound what can pile up."""
@@ -55,13 +55,19 @@ class Link(Runnable):
         self.flush()
 
     def flush(self) -> None:
+        if self.flushing:  # a finalizer has logged in the middle of it
+            return
         if self.credits:
             self.records.append((CREDIT, self.credits))
             self.credits = {}
         if self.records:
             batch, self.records = self.records, []
-            if not self.closed:
-                self.transmit(batch)
+            self.flushing = True
+            try:
+                if not self.closed:
+                    self.transmit(batch)
+            finally:
+                self.flushing = False
 
 
 class Encoding:

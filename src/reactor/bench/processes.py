@@ -36,7 +36,8 @@ async def _mirror(contender: str, settings: Settings) -> AsyncIterator[Callable[
             yield partial(system.spawn(Mirror, process=0).ask, Mirror.reflect)
     else:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-            yield partial(asyncio.get_running_loop().run_in_executor, executor, reflect)
+            loop = asyncio.get_running_loop()
+            yield lambda value: loop.run_in_executor(executor, reflect, value)
 
 
 def _asks(in_flight: int, contender: str, settings: Settings) -> Sample:
