@@ -82,6 +82,8 @@ class Lock:
     def __exit__(self, *exception):
         self.holder = None
 
+    acquire, release = __enter__, __exit__
+
 
 def faults_of(inbox_type, run, closes_early):
     made, accepted, wakes, faults = [], [], [], []
@@ -103,7 +105,7 @@ def faults_of(inbox_type, run, closes_early):
 
     def own():
         inbox.attend(True)
-        if inbox.calls:
+        if inbox.is_ripe():
             inbox.drain()
         inbox.attend(False)
         while not closes_early and (wakes or state["producing"]):
@@ -116,7 +118,7 @@ def faults_of(inbox_type, run, closes_early):
         state["loop closed"] = True
 
     inbox = Watched(wake)
-    lock = inbox.lock = Lock(run)
+    inbox.use_lock(lock := Lock(run))
     state["running"] = True
     run.go({"owner": own, "a": lambda: produce(1, 2), "b": lambda: produce(3)})
     faults.extend(["a call was lost or doubled"] * (sorted(made) != sorted(accepted)))
@@ -146,7 +148,7 @@ def test_no_schedule_breaks_the_inbox():
     ("old", "new"),
     [
         ("if self.calls and not attended and not self.closed:", "if False:"),
-        ("with self.lock:\n            return self.post", "if True:\n            return self.post"),
+        ("lock, lock.acquire, lock.release", "lock, int, int"),
         ("self.closed = True\n        self.drain()", "self.closed = True"),
     ],
 )

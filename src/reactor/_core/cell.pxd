@@ -37,10 +37,13 @@ cdef class Cell(Runner):
     @cython.final
     @cython.locals(message=Message, is_current=bint, target=Cell)
     cdef tell(self, key, method, first, second, tuple rest)
-    @cython.locals(target=Cell, full=bint)
+    @cython.locals(target=Cell, full=bint, posted=object, collect=object)
     cdef tell_from_afar(self, key, Message message)
-    @cython.locals(message=Message, counted_in=Mailbox, target=Cell, reply=ReplyCore)
+    @cython.locals(message=Message, counted_in=Mailbox)
     cpdef collect(self, tuple posted)
+    @cython.final
+    @cython.locals(reply=ReplyCore)
+    cdef take_posted(self, Message message)
     @cython.final
     @cython.locals(reply=ReplyCore, sending=Message, is_current=bint)
     cdef ReplyCore request(

@@ -134,17 +134,27 @@ class Cell(Runner):
 
     def tell_from_afar(self, key: object, message: Message) -> None:
         inbox = self.thread.inbox
-        target = self.find(key)
+        target = self if key is None else self.find(key)
         if target is None or target.stopping:
             target = self  # an entity's group, which may start it afresh
         full = False
         # The sender does the refusing, or it could fill the inbox faster than the owner refuses.
         if not target.stopping:
-            with inbox.lock:
-                full = target.mailbox.is_full_from_afar(message.handler.priority)
-                if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
-                    target.mailbox.posted += 1
+            collect, posted = None, message
+            if key is None:
+                message.runner = self
+            else:
+                collect, posted = self.collect, (key, message, target.mailbox)  # type: ignore[assignment]
+            mailbox = target.mailbox
+            inbox.acquire()
+            try:
+                full = mailbox.is_full_from_afar(message.handler.priority)
+                if not full and inbox.post_locked(collect, posted):
+                    mailbox.posted += 1
                     return
+            finally:
+                inbox.release()
+            message.runner = None
         self.thread.refuse_if_forked()
         if not full:
             target.refuse(message)
@@ -154,17 +164,23 @@ class Cell(Runner):
             raise target.full_error()
 
     def collect(self, posted: tuple[object, Message, Mailbox]) -> None:
-        """Take a tell from the inbox. Its sender has gone on, so it waits if there is no room."""
         key, message, counted_in = posted
         counted_in.collected += 1
-        target = self.route(key)
-        if target.stopping or target.mailbox.size >= target.mailbox.capacity:
+        self.route(key).take_posted(message)
+
+    def collect_tell(self, message: Message) -> None:
+        self.mailbox.collected += 1
+        self.take_posted(message)
+
+    def take_posted(self, message: Message) -> None:
+        """Its sender has gone on, so it waits if there is no room."""
+        if self.stopping or self.mailbox.size >= self.mailbox.capacity:
             reply = ReplyCore(self.thread)
             reply.prepare(message.handler, ABSENT, ABSENT, message.arguments(), message.context)
-            target.accept(reply)
+            self.accept(reply)
         else:
-            target.mailbox.push(message)
-            target.wake_for_message()
+            self.mailbox.push(message)
+            self.wake_for_message()
 
     def request(
         self,

@@ -1,16 +1,25 @@
 cimport cython
 
+cdef Py_ssize_t TRICKLE, BURST
+
+
+cdef class Parcel:
+    cdef arrive(self)
+
 
 @cython.final
 cdef class Inbox:
     cdef readonly object lock, emptied
-    cdef object wake
+    cdef object wake, acquire, release
     cdef list calls
     cdef readonly bint closed
+    cdef Py_ssize_t seen, last_size
     cdef bint draining, attended
 
     cpdef bint post(self, function, argument) except -1
     cdef bint post_locked(self, function, argument) except -1
+    @cython.locals(size=Py_ssize_t, seen=Py_ssize_t)
+    cdef bint is_ripe(self) except -1
     cpdef attend(self, bint attended)
-    @cython.locals(calls=list, fresh=list, index=Py_ssize_t)
+    @cython.locals(calls=list, fresh=list, index=Py_ssize_t, parcel=Parcel)
     cpdef drain(self)

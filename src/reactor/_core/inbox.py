@@ -8,6 +8,15 @@ from typing import Any
 
 from reactor._core.log import logger
 
+TRICKLE, BURST = 4, 2048  # lengths of `calls`
+
+
+class Parcel:
+    """Posted with no function. Making one, and a tuple for it, would double a message's cost."""
+
+    def arrive(self) -> None:
+        raise NotImplementedError
+
 
 class Inbox:
     """Many producers, one consumer, and one wake-up however many calls are waiting.
@@ -17,7 +26,7 @@ class Inbox:
     """
 
     def __init__(self, wake: Callable[[], object]) -> None:
-        self.lock = RLock()
+        self.use_lock(RLock())
         self.wake = wake
         self.calls: list[Any] = []  # function, argument, function, argument, ...
         self.closed = False
@@ -25,14 +34,21 @@ class Inbox:
         self.attended = (
             False  # the owner is looking at `calls` again and again, and needs no waking
         )
+        self.seen = self.last_size = 0
         self.emptied = Event()
 
-    def post(self, function: Callable[[Any], object], argument: object) -> bool:
-        """From any thread: have the owner call `function(argument)`. False once closed."""
-        with self.lock:
-            return self.post_locked(function, argument)
+    def use_lock(self, lock: Any) -> None:
+        self.lock, self.acquire, self.release = lock, lock.acquire, lock.release
 
-    def post_locked(self, function: Callable[[Any], object], argument: object) -> bool:
+    def post(self, function: Callable[[Any], object] | None, argument: object) -> bool:
+        """From any thread: have the owner call `function(argument)`. False once closed."""
+        self.acquire()  # `with` looks up two methods each time
+        try:
+            return self.post_locked(function, argument)
+        finally:
+            self.release()
+
+    def post_locked(self, function: Callable[[Any], object] | None, argument: object) -> bool:
         if self.closed:
             return False
         if not self.calls and not self.attended:
@@ -47,6 +63,16 @@ class Inbox:
             if self.calls and not attended and not self.closed:
                 self.wake()
 
+    def is_ripe(self) -> bool:
+        """While attending: whether to drain now.
+
+        A burst is left to grow. Taking it as it comes would have two cores fight for the same
+        cache lines at every message.
+        """
+        size, seen = len(self.calls), self.seen
+        self.seen = size
+        return size > 0 and (size == seen or size >= BURST or max(size, self.last_size) <= TRICKLE)
+
     def drain(self) -> None:
         """On the owner's thread: make the calls posted so far, in order."""
         if self.draining:
@@ -56,10 +82,15 @@ class Inbox:
             calls = self.calls
             self.calls = fresh
         self.draining = True
+        self.last_size, self.seen = len(calls), 0
         try:
             for index in range(0, len(calls), 2):
                 try:
-                    calls[index](calls[index + 1])
+                    if calls[index] is None:
+                        parcel: Parcel = calls[index + 1]
+                        parcel.arrive()
+                    else:
+                        calls[index](calls[index + 1])
                 except Exception:
                     logger.exception("a call from another thread failed")
                 except BaseException:  # Ctrl-C: the rest are made if the loop runs again
@@ -79,5 +110,5 @@ class Inbox:
 
     def abandon(self) -> None:
         """In a forked child, where the lock's holder may not exist."""
-        self.lock = RLock()
+        self.use_lock(RLock())
         self.closed = True

@@ -2,6 +2,7 @@ cimport cython
 
 from reactor._core cimport primitives
 from reactor._core.handlers cimport Handler
+from reactor._core.inbox cimport Parcel
 from reactor._core.scheduler cimport ActorThread, Runnable
 
 cdef int PENDING, SUCCEEDED, FAILED
@@ -13,13 +14,14 @@ cdef class ReplyCore
 
 cdef class Recipient(Runnable):
     cdef hand_off(self, ReplyCore reply)
+    cdef collect_tell(self, Message message)
     cdef withdraw(self, ReplyCore reply)
     cdef list blockers(self, ReplyCore reply)
     cdef bint needs_all(self, ReplyCore reply) except -1
     cdef check_for_deadlock(self, Message waiter)
 
 
-cdef class Message:
+cdef class Message(Parcel):
     cdef Handler handler
     cdef object first, second
     cdef tuple rest
@@ -36,6 +38,8 @@ cdef class Message:
     cdef prepare(self, Handler handler, first, second, tuple rest, context)
     cdef tuple arguments(self)
     cdef forget_arguments(self)
+    @cython.locals(addressee=Recipient)
+    cdef arrive(self)
     cdef bint is_unwanted(self) except -1
     cdef bint may_be_shed(self) noexcept
     cdef returned(self, value)

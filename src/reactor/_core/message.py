@@ -9,6 +9,7 @@ from typing import Any
 
 from reactor._core import primitives, waiting
 from reactor._core.handlers import ABSENT, Handler
+from reactor._core.inbox import Parcel
 from reactor._core.log import logger
 from reactor._core.scheduler import ActorThread, Runnable
 from reactor._core.waiting import finished, finished_later, wait_here
@@ -21,6 +22,10 @@ class Recipient(Runnable):
 
     def hand_off(self, reply: ReplyCore) -> None:
         """Handle messages up to this one now, if the actor is free to."""
+        raise NotImplementedError
+
+    def collect_tell(self, message: Message) -> None:
+        """Take it from the inbox."""
         raise NotImplementedError
 
     def withdraw(self, reply: ReplyCore) -> None:
@@ -43,7 +48,7 @@ class Recipient(Runnable):
         return []
 
 
-class Message:
+class Message(Parcel):
     """A tell. Subclasses take an interest in how the handler ends."""
 
     handler: Handler
@@ -58,7 +63,7 @@ class Message:
     stashed: bool  # its handler has asked for it to be kept
     unstashed: bool  # and `unstash` has been called since
     # While its handler is async and under way:
-    runner: Recipient | None
+    runner: Recipient | None  # before that, for a tell in an inbox, whom it is for
     task: Any
     awaiting: ReplyCore | None  # what its own Task last awaited
 
@@ -84,6 +89,11 @@ class Message:
 
     def forget_arguments(self) -> None:
         self.first = self.second = self.rest = self.context = None  # type: ignore[assignment]
+
+    def arrive(self) -> None:
+        addressee: Recipient = self.runner  # type: ignore[assignment]
+        self.runner = None
+        addressee.collect_tell(self)
 
     def is_unwanted(self) -> bool:
         return False

@@ -227,7 +227,7 @@ class ActorThread:
         """Keep the host loop from sleeping while work comes faster than a core takes to wake."""
         if self.inbox.calls or primitives.now() - self.io_ended < STAY_AWAKE:
             self.loop.call_soon(self.stay_awake_callback, context=self.context)
-            if self.inbox.calls:
+            if self.inbox.is_ripe():
                 self.on_inbox()
         else:  # in vain: the traffic has ebbed, or the peer needs this very core
             self.staying_awake = False
@@ -296,6 +296,7 @@ class ActorThread:
     def sort_movable(self) -> None:
         """Before anything else runs, so that what is ready can be stolen meanwhile."""
         if self.movable.size():
+            self.read_time()
             for _ in range(self.movable.size()):
                 self.movable.pop().run()
             self.lender.offer()
