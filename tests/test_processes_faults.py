@@ -285,6 +285,23 @@ def test_past_the_limit_the_program_fails(script):
     assert "exited with status 3" in done.stderr
 
 
+@pytest.mark.parametrize("make", ["spawn(Own, process=0, **once)", "pool(Own, size=2, **once)"])
+def test_an_actor_past_its_limit_fails_the_program(script, make):
+    source = f"""
+        async def main(system):
+            once = dict(restart=reactor.Restart(limit=0))
+            system.{make}.tell(Own.move, None)
+            await asyncio.Event().wait()
+
+        if __name__ == "__main__":
+            reactor.run(main, processes=1)
+    """
+    done = python(script(source))
+    assert done.returncode == 1
+    assert "reactor: Own " in done.stderr
+    assert "in process 0 has stopped" in done.stderr
+
+
 def test_a_fork_in_the_parent_disturbs_nothing(script):
     source = """
         async def main(system):

@@ -23,6 +23,7 @@ from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.stand_in import StandIn
 from reactor._core.supervision import Restart
+from reactor._errors import ActorStopped
 from reactor._processes import launching, reporting
 from reactor._processes.courier import Courier
 from reactor._processes.node import ProcessNode
@@ -43,6 +44,9 @@ class Resident(StandIn):
     proxy: Any
     plan: Any = None  # packed, once it has been built and if it is to be built again
     on_rebuilt: Callable[[], object] | None = None
+
+    def __repr__(self) -> str:
+        return repr(self.proxy)
 
     def stop_actor(self, grace: float) -> None:
         if self.home.supervisor.is_shutting_down():
@@ -225,8 +229,13 @@ class Supervisor:
 
     def report_end(self, peer: Peer, ident: Hashable, failure: Any, escalates: bool) -> None:
         resident = self.worker_at(peer).residents.get(ident)
+        error = failure and peer.encoding.unpack_error(failure)
         if resident is not None:
-            resident.report_end(failure and peer.encoding.unpack_error(failure), escalates)
+            resident.report_end(error, escalates)
+        elif escalates:  # its class is known only to the worker
+            stopped = ActorStopped(f"an actor in {peer} has stopped")
+            stopped.__cause__ = error
+            self.node.host.top_level_failed(stopped)
 
     def report_crash(
         self, peer: Peer, ident: Hashable, strategy: Any, error: Any, delay: float
