@@ -115,6 +115,20 @@ class Refusal(Exception):
         self.code, self.hint = code, hint
 
 
+class Slotted(Exception):
+    __slots__ = ("code",)
+
+    def __init__(self, *, code):
+        self.code = code
+
+
+class Wrapper(Exception):
+    """As errors that wrap a JSON reply do, it looks up what it lacks."""
+
+    def __getattr__(self, name):
+        return self.args[0][name]
+
+
 class Unloadable:
     def __reduce__(self):
         return int, ("not a number",)
@@ -135,6 +149,19 @@ def refuse(actor):
         {}["missing"]
     except KeyError as error:
         raise Refusal(7, hint="try later") from error
+
+
+def fail_with(actor, cls, args, options):
+    raise cls(*args, **options)
+
+
+async def fail_in_tasks(actor):
+    async def call(function):
+        function(actor)
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(call(refuse))
+        tasks.create_task(call(fail_with_local_class))
 
 
 def fail_with_local_class(actor):

@@ -155,12 +155,60 @@ async def test_a_full_mailbox_pushes_back_on_its_own_senders_only(shared):
         except MailboxFull:
             pass
         await other.ask(Agent.pid)
-    assert 4 <= told <= 12
+    assert told == 4
     sent, asked = agent.send(Agent.note, told), agent.ask(Agent.notes)
     await other.ask(Agent.pid)
     assert not sent.done()
     latch.tell(Latch.open)
     assert await asked == list(range(told + 1))
+
+
+@on_loop
+async def test_a_send_times_out_at_a_full_mailbox_and_is_skipped(shared):
+    agent, latch = await held(shared, mailbox=1)
+    await agent.send(Agent.note, "kept")
+    with pytest.raises(TimeoutError):
+        await agent.send(Agent.note, "late", timeout=0.02)
+    latch.tell(Latch.open)
+    assert await agent.ask(Agent.notes) == ["kept"]
+
+
+@on_loop
+async def test_senders_in_several_processes_share_a_small_mailbox(shared):
+    sink = shared.spawn(Sink, process=0, mailbox=2)
+    agents = [shared.spawn(Agent, process=index) for index in (None, 0, 1)]
+    await asyncio.gather(*(each.ask(Agent.run, there.flood, sink, 200, 1) for each in agents))
+    totals = [await each.ask(Agent.run, there.relay, sink, Sink.take, b"") for each in agents]
+    assert totals[-1] == 600
+
+
+@on_loop
+async def test_a_send_raises_once_the_actor_is_known_to_have_stopped(shared):
+    parent, stopper = shared.spawn(Agent, process=0), shared.spawn(Agent, process=0)
+    first, second = [await parent.ask(Agent.call, there.spawn_child) for _ in range(2)]
+    await stopper.ask(Agent.run, there.stop, first)
+    with pytest.raises(ActorStopped):
+        await first.send(Agent.note, 1)
+    await parent.stop()
+    for ref in (parent, second):
+        with pytest.raises(ActorStopped):
+            await ref.send(Agent.note, 1)
+
+
+@on_loop
+async def test_exceptions_of_odd_kinds_arrive(shared):
+    agent = shared.spawn(Agent, process=0)
+    with pytest.raises(there.Slotted) as caught:
+        await agent.ask(Agent.call, there.fail_with, there.Slotted, (), {"code": 4})
+    assert caught.value.code == 4
+    with pytest.raises((there.Wrapper, RemoteError)):
+        await agent.ask(Agent.call, there.fail_with, there.Wrapper, ({},), {}, timeout=10)
+    with pytest.raises(ExceptionGroup) as caught:
+        await agent.ask(Agent.run, there.fail_in_tasks)
+    refusal, private = caught.value.exceptions
+    assert (refusal.hint, type(refusal.__cause__)) == ("try later", KeyError)
+    assert "in refuse" in refusal.__notes__[0]
+    assert (type(private), private.message) == (RemoteError, "only here")
 
 
 @on_loop

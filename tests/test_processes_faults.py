@@ -90,6 +90,30 @@ def test_a_killed_worker_is_replaced_and_refs_survive(threads, logs):
     ]
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_tells_in_the_mailbox_of_a_killed_worker_are_dead_letters(threads, logs):
+    logs.take("was killed by signal 9")
+    with System(processes=1, threads=threads) as system:
+        latch, journal = system.spawn(Latch), system.spawn(Agent)
+        other, agent = system.spawn(Agent, process=0), system.spawn(Agent, process=0)
+        child = other.ask(Agent.call, there.spawn_child).result()
+        system.dead_letters.subscribe(journal, Agent.note)
+        agent.tell(Agent.note, "handled")
+        agent.tell(Agent.hold, latch)
+        wait_until(lambda: latch.ask(Latch.waiters).result())
+        for number in range(50):
+            agent.tell(Agent.note, number)
+        pending = agent.ask(Agent.notes)
+        os.kill(other.ask(Agent.pid).result(), signal.SIGKILL)
+        with pytest.raises(ActorStopped):
+            pending.result(10)
+        letters = journal.ask(Agent.notes).result()
+        assert [letter.args for letter in letters] == [(number,) for number in range(50)]
+        with pytest.raises(ActorStopped):
+            child.send(Agent.note, 1).result(10)
+        latch.tell(Latch.open)
+
+
 def test_every_ask_ends_while_workers_are_killed_under_load(logs):
     logs.take("was killed by signal 9")
     chance = random.Random(5)

@@ -52,7 +52,7 @@ class Herald:
         self.ident = ident
 
     def report_end(self, failure: BaseException | None, escalates: bool) -> None:
-        packed = failure and self.parent.encoding.pack_error(failure)
+        packed = None if failure is None else self.parent.encoding.pack_error(failure)
         report = partial(self.parent.notify, "report_end", self.ident, packed, escalates)
         if self.lodging.is_shutting_down:
             self.lodging.after_delivery(list(self.lodging.node.peers.values()), report)

@@ -133,6 +133,7 @@ class WorkerProcess(StandIn):
             self.give_up(error, count > policy.limit)
             return
         self.supervisor.node.lose(self.peer, error, False)
+        self.supervisor.node.directory.close_proxies(self.peer.name, error)
         for resident in list(self.residents.values()):
             if resident.plan is None or resident.stopping or resident.proxy.stopping:
                 resident.report_end(error, False)
@@ -229,7 +230,7 @@ class Supervisor:
 
     def report_end(self, peer: Peer, ident: Hashable, failure: Any, escalates: bool) -> None:
         resident = self.worker_at(peer).residents.get(ident)
-        error = failure and peer.encoding.unpack_error(failure)
+        error = None if failure is None else peer.encoding.unpack_error(failure)
         if resident is not None:
             resident.report_end(error, escalates)
         elif escalates:  # its class is known only to the worker

@@ -83,6 +83,15 @@ class Directory:
             life: Any = life_of(cell)
             life.remains = self.remains[address.ident] = Remains(cell, address)
             del self.cells[address.ident]
+        calls.run_on(self.node.thread, partial(self.node.announce_end, address.ident, cell))
+
+    def close_proxies(self, node: Hashable, cause: BaseException) -> None:
+        """Those for the actors that have ended with that node."""
+        with self.lock:
+            proxies = list(self.proxies.values())
+        for proxy in proxies:
+            if proxy.address.node == node and not proxy.address.is_rebuilt:
+                proxy.close(cause)
 
     def find(self, ident: Hashable) -> Cell | None:
         """A cell of this node, even one that has ended, while anything refers to it."""

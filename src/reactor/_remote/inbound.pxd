@@ -13,7 +13,7 @@ cdef int CALL, JOB, RESULT, FAILURE, CREDIT, CANCEL
 cdef object ABSENT
 
 cdef class Delivery
-cdef class Job
+cdef class Tell
 
 
 cdef class Inbound:
@@ -31,9 +31,10 @@ cdef class Inbound:
     @cython.locals(reply=ReplyCore)
     cdef take_failure(self, number, error, bint is_news)
     cdef answer(self, tuple record)
+    cdef credit(self, flow)
     @cython.locals(
-        cell=Cell, target=Cell, handler=Handler, message=Message, delivery=Delivery, job=Job,
-        reply=ReplyCore, is_here=bint, args=tuple,
+        cell=Cell, handler=Handler, delivery=Delivery, tell=Tell, reply=ReplyCore,
+        is_here=bint, args=tuple,
     )
     cdef take_call(self, tuple record, bint is_job)
     @cython.locals(reply=ReplyCore, delivery=Delivery)
@@ -52,11 +53,17 @@ cdef class Delivery:
     cdef credit(self)
 
 
-cdef class Job(Message):
-    cdef Delivery delivery
+cdef class Tell(Message):
+    cdef Inbound inbound
+    cdef object flow
+    cdef bint is_job
+
+    cdef credit(self)
 
 
 cpdef _offer(Delivery delivery, Cell cell, key)
-cpdef _queue_job(Cell cell, Job job)
+@cython.locals(target=Cell, reply=ReplyCore)
+cpdef _queue(Tell tell, Cell cell, key)
+cpdef _credit(Tell tell)
 @cython.locals(known=Handler)
 cdef Handler handler_named(Cell cell, name)

@@ -44,8 +44,8 @@ class Inbound:
             self.take_call(record, operation == JOB)
         elif operation == CREDIT:
             for flow, count in record[1].items():
-                proxy: Proxy = self.peer.flows[flow]
-                proxy.credited(count)
+                proxy: Proxy = self.peer.flows[flow & ~1]
+                proxy.credited(count, flow & 1)
         elif operation == FAILURE:
             self.take_failure(record[1], self.encoding.unpack_error(record[2]), record[3])
         elif operation == CANCEL:
@@ -90,6 +90,13 @@ class Inbound:
     def answer_from_afar(self, record: Record) -> None:
         self.answer(record)
 
+    def credit(self, flow: int) -> None:
+        """From any thread."""
+        if self.thread.is_current():
+            self.link.credit(flow)
+        else:
+            self.thread.inbox.post(self.credit_from_afar, flow)
+
     def credit_from_afar(self, flow: int) -> None:
         self.link.credit(flow)
 
@@ -113,32 +120,26 @@ class Inbound:
             return
         is_here = cell.thread is self.thread
         context = primitives.copy_of(self.context)
-        if is_here and not number and not is_job:
-            message: Message = Message.__new__(Message)
-            message.prepare(handler, ABSENT, ABSENT, args, context)
-            target: Cell = cell if key is None else cell.route(key)
-            if not target.stopping and target.mailbox.push_if_room(message):
-                target.wake_for_message()
-                self.link.credit(flow)
-                return
+        if not number:
+            tell: Tell = Tell.__new__(Tell)
+            tell.prepare(handler, ABSENT, ABSENT, args, context)
+            tell.inbound, tell.flow, tell.is_job = self, flow, is_job
+            if is_here:
+                _queue(tell, cell, key)
+            else:
+                calls.run_on(cell.thread, partial(_queue, tell, cell, key))
+            return
         delivery: Delivery = Delivery.__new__(Delivery)
         delivery.prepare(self, flow, number, is_job)
-        if is_job and not number:
-            job: Job = Job.__new__(Job)
-            job.prepare(handler, ABSENT, ABSENT, args, context)
-            job.delivery = delivery
-            calls.run_on(cell.thread, partial(_queue_job, cell, job))
-            return
         reply: ReplyCore = ReplyCore.__new__(ReplyCore)
         reply.prepare(handler, ABSENT, ABSENT, args, context)
         reply.thread = cell.thread
         delivery.reply = reply
         reply.callbacks = [delivery]
-        if number:
-            reply.is_ask = True
-            self.serving[number] = reply
-            if deadline:
-                reply.expire_in(self.link.time_left(deadline))
+        reply.is_ask = True
+        self.serving[number] = reply
+        if deadline:
+            reply.expire_in(self.link.time_left(deadline))
         if is_here:
             delivery.offer(cell, key)
         else:
@@ -206,12 +207,8 @@ class Delivery:
 
     def credit(self) -> None:
         flow, self.flow = self.flow, None
-        if flow is None:
-            return
-        if self.inbound.thread.is_current():
-            self.inbound.link.credit(flow)
-        else:
-            self.inbound.thread.inbox.post(self.inbound.credit_from_afar, flow)
+        if flow is not None:
+            self.inbound.credit(flow)
 
     def __call__(self) -> None:
         """The message has room, or its reply is over."""
@@ -220,8 +217,6 @@ class Delivery:
         if reply is None or not reply.done():
             return
         self.reply = None
-        if not self.number:
-            return
         inbound = self.inbound
         is_news = reply.unclaimed is not None  # else it is a refusal, or a timeout
         try:
@@ -236,16 +231,29 @@ class Delivery:
             inbound.thread.inbox.post(inbound.answer_from_afar, record)
 
 
-class Job(Message):
-    """A tell whose sender wants to know when the handler is through with it."""
+class Tell(Message):
+    """Credited when it leaves the mailbox, or as a job when the handler is through with it."""
 
-    delivery: Delivery
+    inbound: Inbound
+    flow: int | None  # None once it has been credited
+    is_job: bool
+
+    def credit(self) -> None:
+        flow, self.flow = self.flow, None
+        if flow is not None:
+            self.inbound.credit(flow)
+
+    def is_unwanted(self) -> bool:
+        """Whoever takes a message from a mailbox asks this."""
+        if not self.is_job:
+            self.credit()
+        return False
 
     def returned(self, value: object) -> None:
-        self.delivery.credit()
+        self.credit()
 
     def raised(self, error: BaseException) -> bool:
-        self.delivery.credit()
+        self.credit()
         return False
 
     def refused(self, error: BaseException) -> bool:
@@ -256,12 +264,24 @@ def _offer(delivery: Delivery, cell: Cell, key: object) -> None:
     delivery.offer(cell, key)
 
 
-def _queue_job(cell: Cell, job: Job) -> None:
-    if cell.stopping:
-        cell.refuse(job)
-    else:
-        cell.mailbox.push(job)
-        cell.wake_for_message()
+def _queue(tell: Tell, cell: Cell, key: object) -> None:
+    target: Cell = cell if key is None else cell.route(key)
+    if target.stopping:
+        target.refuse(tell)
+    elif tell.is_job or target.mailbox.size < target.mailbox.capacity:
+        target.mailbox.push(tell)
+        if target.mailbox.sheds() and not tell.is_job:
+            tell.credit()
+        target.wake_for_message()
+    else:  # it waits in line as a send does, and is credited once it has room
+        reply: ReplyCore = ReplyCore(target.thread)
+        reply.prepare(tell.handler, ABSENT, ABSENT, tell.rest, tell.context)
+        reply.subscribe(partial(_credit, tell))
+        target.accept(reply)
+
+
+def _credit(tell: Tell) -> None:
+    tell.credit()
 
 
 def handler_named(cell: Cell, name: str) -> Handler:

@@ -16,6 +16,7 @@ from reactor._remote.deadlock import Inquirer
 from reactor._remote.directory import Directory
 from reactor._remote.link import Encoding
 from reactor._remote.peer import Peer
+from reactor._remote.proxy import Proxy
 
 
 class Node:
@@ -36,6 +37,7 @@ class Node:
             "watch": self.watch,
             "stop": self.stop,
             "ended": self.ended,
+            "closed": self.closed,
             "keys": self.keys,
         }
         self.on_loss: list[Callable[[Peer], object]] = []
@@ -78,6 +80,12 @@ class Node:
         for callback in self.on_loss:
             callback(peer)
 
+    def announce_end(self, ident: Hashable, cell: Cell) -> None:
+        """Any peer may have a `Ref`. It learns of the end before it learns of what follows that."""
+        failure = self.packed_failure(cell)
+        for peer in list(self.peers.values()):
+            peer.notify("closed", ident, failure)
+
     # Services. The first two answer, at the actor's end, with what it failed of.
 
     def watch(self, peer: Peer, ident: Hashable, key: object) -> ReplyCore | None:
@@ -98,6 +106,11 @@ class Node:
         proxy = self.directory.proxies.get((peer.name, ident))
         if proxy is not None:
             proxy.end(None if failure is None else self.encoding.unpack_error(failure))
+
+    def closed(self, peer: Peer, ident: Hashable, failure: Any) -> None:
+        proxy = self.directory.proxies.get((peer.name, ident))
+        if isinstance(proxy, Proxy):
+            proxy.close(None if failure is None else self.encoding.unpack_error(failure))
 
     def keys(self, peer: Peer | None, ident: Hashable, question: str, key: object) -> Any:
         """About the entities of a group that are awake."""

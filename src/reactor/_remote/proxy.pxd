@@ -2,11 +2,11 @@ cimport cython
 
 from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
+from reactor._core.mailbox cimport Mailbox
 from reactor._core.message cimport Message, ReplyCore
 from reactor._remote.link cimport Encoding, Link
 from reactor._remote.peer cimport Peer
 
-cdef Py_ssize_t WINDOW
 cdef object ABSENT, flow_numbers
 
 
@@ -25,15 +25,17 @@ cdef class Proxy(Forwarder):
     cdef readonly Peer peer
     cdef readonly object address, ident, flow
     cdef public object operation, on_credit
-    cdef object packed_key, unconfirmed
+    cdef object packed_key, tell_flow, unconfirmed
     cdef ProxyGroup group
     cdef readonly Py_ssize_t window, in_flight
     cdef bint engaged
 
-    @cython.locals(link=Link, reply=ReplyCore, kept=Message, number=object, deadline=object)
+    @cython.locals(link=Link, reply=ReplyCore, number=object, deadline=object)
     cdef transmit(self, Message message)
     @cython.locals(_=Py_ssize_t)
-    cpdef credited(self, Py_ssize_t count)
+    cpdef credited(self, Py_ssize_t count, bint for_tells)
+    @cython.locals(mailbox=Mailbox)
+    cdef reserve(self, Py_ssize_t count)
     cpdef number_of(self, ReplyCore reply)
     cpdef engage(self)
     cpdef rest(self)

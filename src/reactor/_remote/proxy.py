@@ -1,9 +1,12 @@
 """Cells that stand for actors elsewhere.
 
 A proxy has a mailbox like its actor's, so tells, sends, priorities, timeouts and other threads meet
-the rules that they know. In place of handling a message it sends it, for one of its credits. The
-credit comes back when the message has room in the actor's own mailbox. So a link is always read,
-and a full mailbox holds up only its own senders.
+the rules that they know. In place of handling a message it sends it, and the message keeps its room
+here until its credit comes back: a tell's when it leaves the actor's own mailbox, an ask's when it
+enters that. So a link is always read, and a full mailbox holds up only its own senders.
+
+A mailbox that sheds must fill up to do so. All its credits come back on entry, and its proxy keeps
+all its room for what waits for them.
 
 The one argument of a message here is the payload of the real ones.
 """
@@ -19,16 +22,16 @@ from reactor._core import lifecycle, primitives, spawning
 from reactor._core.cell import Cell
 from reactor._core.handlers import ABSENT
 from reactor._core.message import Message, ReplyCore
+from reactor._errors import MailboxFull
 from reactor._remote import link as records
 from reactor._remote.address import Address
 from reactor._remote.far_life import FarLife
 from reactor._remote.link import Encoding, Link
 from reactor._remote.peer import Peer
 
-WINDOW = 1024  # credits, unless the mailbox is smaller
 IN_TRANSIT = 1_000_000  # tells from other threads to keys that have no proxy yet
 
-flow_numbers = itertools.count(1)
+flow_numbers = itertools.count(2, 2)  # tells go under the odd number that follows
 
 
 def payload_of(message: Message) -> Any:
@@ -75,10 +78,11 @@ class Proxy(Forwarder):
         self.group = group
         self.packed_key = None if key is None else self.encoding.pack(key)
         self.flow = next(flow_numbers)
+        self.tell_flow = self.flow + 1
         self.operation = records.CALL
-        self.window = min(self.mailbox.capacity, WINDOW)
+        self.window = self.mailbox.capacity
         self.in_flight = 0
-        self.unconfirmed: deque[Message | None] | None = None  # of those; None for an ask
+        self.unconfirmed: deque[Message] | None = None  # the tells among those
         self.engaged = False
         self.on_credit: Callable[[], object] | None = None
         self.life = FarLife(self)
@@ -86,20 +90,36 @@ class Proxy(Forwarder):
     def __repr__(self) -> str:
         return self.address.label if self.name is None else f"{self.address.label}[{self.name!r}]"
 
+    def full_error(self) -> MailboxFull:
+        return MailboxFull(
+            f"{self.window} messages are in the mailbox of {self}, or on their way to it;"
+            " send() waits for room"
+        )
+
     # Sending
 
     def run(self) -> None:
         self.engage()
         if self.peer.ready:
             while self.mailbox.size and self.in_flight < self.window:
+                self.reserve(self.in_flight + 1)  # first, or one in line would take its room
                 self.transmit(self.mailbox.pop())
+                self.reserve(self.in_flight)
         elif self.peer.gone is not None:
             self.end(self.peer.gone)
-        if self.mailbox.size:
+        if self.mailbox.size or self.mailbox.waiting:
             self.peer.starved[self] = None
         elif self.peer.starved:
             self.peer.starved.pop(self, None)
         self.rest()
+
+    def reserve(self, count: int) -> None:
+        """Keep room for so many that have been sent, and let those in line have the rest."""
+        mailbox = self.mailbox
+        if not mailbox.sheds():
+            mailbox.capacity = self.window - count
+            if mailbox.waiting and mailbox.size < mailbox.capacity:
+                mailbox.advance_line()
 
     def hand_off(self, reply: ReplyCore) -> None:
         """There is nothing to gain: the link is flushed at the end of the turn."""
@@ -109,12 +129,11 @@ class Proxy(Forwarder):
             return
         link: Link = self.peer.link  # type: ignore[assignment]
         number, deadline = 0, 0.0
-        kept: Message | None = message
         payload = payload_of(message)
         if type(message) is ReplyCore:
             reply = message
             if reply.is_ask:
-                reply.recipient, kept = self, None
+                reply.recipient = self
                 reply.first = None
                 reply.second = number = self.peer.expect(reply)
                 if reply.deadline != 0:
@@ -125,7 +144,7 @@ class Proxy(Forwarder):
         link.send(
             (
                 self.operation,
-                self.flow,
+                self.flow if number else self.tell_flow,
                 self.ident,
                 self.packed_key,
                 name,
@@ -134,9 +153,10 @@ class Proxy(Forwarder):
                 deadline,
             )
         )
-        if self.unconfirmed is None:
-            self.unconfirmed = deque()
-        self.unconfirmed.append(kept)
+        if not number:
+            if self.unconfirmed is None:
+                self.unconfirmed = deque()
+            self.unconfirmed.append(message)
         self.in_flight += 1
 
     def transmit_all(self) -> None:
@@ -156,13 +176,14 @@ class Proxy(Forwarder):
         """Under which the peer serves it, if it has been sent."""
         return self.life.stop_number if reply.is_stop else reply.second
 
-    def credited(self, count: int) -> None:
+    def credited(self, count: int, for_tells: bool) -> None:
         self.in_flight -= count
         if not self.in_flight:
             self.unconfirmed = None
-        elif self.unconfirmed is not None:
+        elif for_tells and self.unconfirmed is not None:
             for _ in range(count):
                 self.unconfirmed.popleft()
+        self.reserve(self.in_flight)
         if self.mailbox.size:
             self.wake_for_message()
         else:
@@ -196,12 +217,18 @@ class Proxy(Forwarder):
         self.stopping = True
         self.life.stop(grace, reply)
 
-    def end(self, failure: BaseException | None) -> None:
+    def close(self, failure: BaseException | None) -> None:
+        """Refuse messages. Those who follow the actor hear of its end in their turn."""
         if not self.life.ended:
             self.stopping = True
             self.life.failure = failure
-            self.leave_group()
             self.refuse_queued()
+            self.rest()
+
+    def end(self, failure: BaseException | None) -> None:
+        if not self.life.ended:
+            self.leave_group()
+            self.close(failure)
             self.life.end()
             self.rest()
 
@@ -211,13 +238,13 @@ class Proxy(Forwarder):
 
     def peer_lost(self, cause: BaseException) -> None:
         unconfirmed, self.unconfirmed, self.in_flight = self.unconfirmed, None, 0
-        reason = f"{self.peer} ended before it had confirmed the message"
+        reason = f"{self.peer} ended, and may not have handled the message"
         for message in unconfirmed or ():
-            if message is not None:
-                self.give_back(message, reason, cause)
+            self.give_back(message, reason, cause)
         if self.stopping or self.peer.gone is not None or not self.address.is_rebuilt:
             self.end(cause)
         else:
+            self.reserve(0)
             self.life.interrupt(cause)
         self.rest()
 
