@@ -401,3 +401,172 @@ async def test_pinning():
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         System(**options)
+
+
+async def test_a_reply_that_came_in_time_may_be_awaited_late(system):
+    ref, busy, free = system.spawn(Recorder, thread=1), threading.Event(), threading.Event()
+    reply = ref.ask(Recorder.note, 1, timeout=0.2)
+    ref.tell(Recorder.call, lambda: busy.set() or free.wait(20))
+    await pause(busy)
+    await asyncio.sleep(0.2)
+    try:
+        assert await reply == 1
+        assert await asyncio.to_thread(reply.result) == 1
+    finally:
+        free.set()
+
+
+async def test_a_send_that_timed_out_on_its_way_is_not_handled(system):
+    ref, busy, free = system.spawn(Recorder, thread=1), threading.Event(), threading.Event()
+    ref.tell(Recorder.call, lambda: busy.set() or free.wait(20))
+    await pause(busy)
+    result = await outcome(ref.send(Recorder.note, 1, timeout=0.01))
+    free.set()
+    assert (result, await ref.ask(Recorder.notes)) == (TimeoutError, [])
+
+
+async def test_a_name_is_free_once_its_actor_has_stopped(system):
+    async def reuse(name):
+        for turn in range(200):
+            await system.spawn(Recorder, name=name, thread=1 + turn % 2).stop()
+            assert system.lookup(name) is None
+
+    users = [system.spawn(Recorder, thread=n % 3) for n in range(6)]
+    await asyncio.gather(*[user.ask(Recorder.run, reuse, f"n{n}") for n, user in enumerate(users)])
+
+
+async def test_a_pool_that_fails_to_start_frees_its_name(system):
+    class Third(Actor):
+        def __init__(self, left):
+            left.pop()
+
+    for left in ([], [1], [1, 2]):
+        with pytest.raises(IndexError):
+            system.pool(Third, left, size=3, name="pool")
+    system.pool(Recorder, size=3, name="pool")
+
+
+def test_a_failure_on_another_thread_names_the_actor():
+    code = """if True:
+        import asyncio, reactor
+        class Boom(reactor.Actor):
+            def on_start(self): 1 / 0
+        async def main(system):
+            system.spawn(Boom, name="boom", thread=1)
+            await asyncio.sleep(20)
+        reactor.run(main, threads=2)
+    """
+    assert "reactor: Boom '/boom' has stopped" in python("-c", code).stderr
+
+
+async def test_no_message_of_a_pool_waits_behind_a_batch(system):
+    class Member(Recorder):
+        @batch_handler(limit=10)
+        def slow(self, events):
+            return [event.wait(3) for event in events]
+
+    pool, barrier, done = system.pool(Member, size=2), threading.Barrier(3), threading.Event()
+    second = threading.Event()
+
+    async def occupy(then):
+        await asyncio.to_thread(barrier.wait, 20)
+        await pause(then)
+
+    first = threading.Event()
+    held = [pool.ask(Member.run, occupy, then) for then in (first, second)]
+    await asyncio.to_thread(barrier.wait, 20)
+    slow, quick = pool.ask(Member.slow, done), pool.ask(Member.call, done.set)
+    await asyncio.sleep(0)
+    threading.Timer(0.1, second.set).start()
+    first.set()
+    assert (await asyncio.gather(slow, quick, *held))[0] is True
+
+
+async def test_an_ask_that_a_pool_member_has_stashed_is_skipped_once_given_up(system):
+    class Member(Actor):
+        def __init__(self, events):
+            self.events, self.open = events, False
+
+        def work(self, go):
+            self.events.put(self.ref if not self.open else "handled")
+            if not self.open:
+                self.stash()
+
+        def release(self):
+            self.open = True
+            self.unstash()
+
+    events = queue.SimpleQueue()
+    task = asyncio.ensure_future(system.pool(Member, events, size=3).ask(Member.work, 1))
+    (member,) = await taken(events)
+    task.cancel()
+    await asyncio.wait([task])
+    await member.ask(Member.release)
+    await member.stop()
+    assert events.empty()
+
+
+async def test_shutdown_does_not_wait_for_what_a_handler_left_in_an_executor(logs):
+    free, ended = threading.Event(), threading.Event()
+
+    async def start():
+        asyncio.get_running_loop().run_in_executor(None, lambda: free.wait(5) or ended.set())
+
+    async with System(threads=2, grace=0) as system:
+        await system.spawn(Recorder, thread=1).ask(Recorder.run, start)
+    assert not ended.is_set() and logs.take("left behind")
+    free.set()
+    for thread in threading.enumerate():
+        if thread.name == "reactor-1":
+            thread.join()
+
+
+async def test_a_cancellation_while_the_threads_end_is_not_lost():
+    loop = asyncio.get_running_loop()
+
+    async def linger():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+
+    async def start():
+        return [asyncio.create_task(linger())]
+
+    async def main():
+        async with System(threads=2) as system:
+            kept.append(await system.spawn(Recorder, thread=1).ask(Recorder.run, start))
+
+    kept, task = [], asyncio.create_task(main())
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+@pytest.mark.parametrize("deed", ["[t.cancel() for t in asyncio.all_tasks()]", "loop.stop()"])
+def test_a_handler_cannot_end_its_thread(deed):
+    code = f"""if True:
+        import asyncio, faulthandler, reactor
+        faulthandler.dump_traceback_later(5, exit=True)
+        class Rude(reactor.Actor):
+            def act(self):
+                loop = asyncio.get_running_loop()
+                {deed}
+        async def main(system):
+            ref = system.spawn(Rude, thread=1)
+            for _ in range(3):
+                await ref.ask(Rude.act)
+                await asyncio.sleep(0.01)
+        reactor.run(main, threads=2)
+    """
+    assert python("-c", code).returncode == 0
+
+
+async def test_a_cycle_that_closes_when_a_pools_member_on_another_thread_stops(system):
+    class Quitter(Hop):
+        async def quit_later(self):
+            await asyncio.sleep(0.15)  # past the first look for a cycle
+            self.ref.stop()
+
+    pool = system.pool(Quitter, size=2)
+    pool.tell(Quitter.quit_later)
+    assert await outcome(pool.ask(Hop.visit, [pool], timeout=5)) is Deadlock

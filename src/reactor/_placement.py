@@ -87,12 +87,14 @@ class Placement:
     def _spawn(
         self, cls: Any, args: tuple[Any, ...], name: Any, options: SpawnOptions, thread: int | None
     ) -> Any:
+        stand_in.free_if_ended(self.first.root, name)
         root = next(self.turns) if thread is None else self.roots[thread]
         return self._place(root, cls, name, partial(_spawn_below, cls, args, name, options))
 
     def _pool(
         self, cls: Any, args: tuple[Any, ...], size: int, name: Any, options: SpawnOptions
     ) -> Any:
+        stand_in.free_if_ended(self.first.root, name)
         together = options.restart is not None and options.restart.takes_siblings()
         if len(self.roots) == 1 or together or type(size) is not int or size < 2:
             make = partial(_pool_below, cls, args, size, name, options)

@@ -218,7 +218,9 @@ class Cell(Runner):
         return reply
 
     def collect_reply(self, posted: tuple[object, ReplyCore]) -> None:
-        self.route(posted[0]).accept(posted[1])
+        key, reply = posted
+        if not reply.given_up:  # else a send would be admitted after its sender was told otherwise
+            self.route(key).accept(reply)
 
     def accept(self, reply: ReplyCore) -> None:
         if reply.recipient is not self:

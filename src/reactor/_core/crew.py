@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import contextlib
 import contextvars
 import threading
 from collections.abc import Callable
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from reactor._core import affinity, calls
 from reactor._core.far_deadlock import Suspects
+from reactor._core.life import OVERTIME
+from reactor._core.log import logger
 from reactor._core.stealing import Lender
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Crew:
                 self.runtimes.append(hand.start(index))
                 self.hands.append(hand)
         except BaseException:
-            await self.end()
+            await self.end(0)
             raise
         lock = threading.RLock()
         threads = [runtime.thread for runtime in self.runtimes]
@@ -56,17 +57,30 @@ class Crew:
         if self.cores:
             affinity.pin(self.cores[0])
 
-    async def end(self) -> None:
-        """Every actor has ended."""
+    async def end(self, grace: float) -> asyncio.CancelledError | None:
+        """Every actor has ended. A cancellation ends the grace, and is returned to be raised."""
         for hand in self.hands:
             hand.ask_to_leave()
+        cancelled = None
+        closed = [asyncio.wrap_future(hand.closed) for hand in self.hands]
+        left = [asyncio.wrap_future(hand.left) for hand in self.hands]
         while self.hands:
-            hand = self.hands[-1]
-            with contextlib.suppress(asyncio.CancelledError):  # they must not outlive the system
-                await asyncio.shield(asyncio.wrap_future(hand.left))
-                self.hands.pop().thread.join()
+            try:
+                await asyncio.wait(closed)
+                # A loop waits for its tasks and its executor, which user code can hold for ever.
+                await asyncio.wait(left, timeout=max(grace, OVERTIME))
+                break
+            except asyncio.CancelledError as error:
+                cancelled, grace = error, 0
+        for hand, future in zip(self.hands, left, strict=True):
+            if future.cancel():
+                logger.error("%s has work of no actor's, and is left behind", hand.thread.name)
+            else:
+                hand.thread.join()
+        self.hands.clear()
         if self.cores:
             affinity.unpin()
+        return cancelled
 
 
 class Hand:
@@ -81,7 +95,8 @@ class Hand:
         self.core = core
         self.started: concurrent.futures.Future[Runtime] = concurrent.futures.Future()
         self.left: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self.leave = asyncio.Event()
+        self.left.set_running_or_notify_cancel()  # so that no waiter can cancel it
+        self.closed: concurrent.futures.Future[None] = concurrent.futures.Future()  # its runtime
 
     def start(self, index: int) -> Runtime:
         run = contextvars.copy_context().run
@@ -92,7 +107,7 @@ class Hand:
         return self.started.result()
 
     def ask_to_leave(self) -> None:
-        self.started.result().thread.loop.call_soon_threadsafe(self.leave.set)
+        self.started.result().thread.loop.call_soon_threadsafe(self.leave)
 
     def run(self) -> None:
         try:
@@ -100,10 +115,11 @@ class Hand:
                 affinity.pin(self.core)  # first, so that its memory is of its own node
             with new_runner() as runner:
                 loop = runner.get_loop()
-                hosting = loop.create_task(self.host())
-                while not hosting.done():
+                self.started.set_result(loop.run_until_complete(self.open()))
+                # No task keeps the thread going, so no handler can cancel it or stop it for good.
+                while not self.closed.done():
                     try:
-                        loop.run_until_complete(hosting)
+                        loop.run_forever()
                     except (SystemExit, KeyboardInterrupt) as error:  # meant for the program
                         self.first_loop.call_soon_threadsafe(_raise, error)
         except BaseException as error:
@@ -111,13 +127,20 @@ class Hand:
                 raise
             self.started.set_exception(error)
         finally:
+            if not self.closed.done():
+                self.closed.set_result(None)
             self.left.set_result(None)
 
-    async def host(self) -> None:
-        runtime = self.make()
-        self.started.set_result(runtime)
-        await self.leave.wait()
-        await runtime.shut_down()
+    async def open(self) -> Runtime:
+        return self.make()
+
+    def leave(self) -> None:
+        self.closing = asyncio.create_task(self.started.result().shut_down())
+        self.closing.add_done_callback(self.stop_loop)
+
+    def stop_loop(self, closing: asyncio.Task[None]) -> None:
+        self.closed.set_result(None)
+        closing.get_loop().stop()
 
 
 def new_runner() -> asyncio.Runner:

@@ -101,8 +101,9 @@ class Life:
     ended = False
 
     def cause(self) -> BaseException | None:
-        if self.failure is None and self.restart is not None:
-            return self.restart.error
+        restart = self.restart  # read once: a sender on another thread may be asking
+        if self.failure is None and restart is not None:
+            return restart.error
         return self.failure
 
     def count_crash(self, now: float, within: float) -> int:

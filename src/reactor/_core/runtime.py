@@ -16,7 +16,7 @@ from reactor._core.life import Crash, life_of
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import ActorThread
-from reactor._core.stand_in import GuestRoot, StandIn
+from reactor._core.stand_in import GuestRoot, StandIn, free_if_ended
 from reactor._core.timers import Timers
 from reactor._core.topics import Subscriptions, Topic
 from reactor._core.waiting import on_this_thread
@@ -84,6 +84,7 @@ class Runtime:
         return task.get_name() if task else threading.current_thread().name
 
     def lookup(self, name: str) -> Any:
+        free_if_ended(self.root, name)
         cell = self.root.children.get(name) if self.root.children else None
         if isinstance(cell, StandIn):
             return cell.ref
@@ -103,7 +104,7 @@ class Runtime:
                 cancelled, grace = error, 0
         self.close_doors()
         if self.crew is not None:
-            await self.crew.end()
+            cancelled = await self.crew.end(grace) or cancelled
         self.close()
         if self.thread.operations:
             await asyncio.wait(list(self.thread.operations))

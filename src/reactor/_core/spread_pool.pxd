@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor._core.cell cimport Cell
+from reactor._core.handlers cimport Handler
 from reactor._core.message cimport Message, ReplyCore
 from reactor._core.pool cimport PoolCell
 from reactor._core.stealing cimport is_stale
@@ -21,8 +22,8 @@ cdef class Shelf:
     cdef bint has_room_for(self, Message message) except -1
     @cython.locals(before=Message, part=Cell, index=Py_ssize_t)
     cdef put(self, Message message)
-    @cython.locals(left=Py_ssize_t, refill=bint)
-    cdef Message take(self, Cell part)
+    @cython.locals(left=Py_ssize_t, refill=bint, message=Message)
+    cdef Message take(self, Cell part, Handler only)
     @cython.locals(other=Cell)
     cdef pass_on(self, Cell part)
 
@@ -30,7 +31,7 @@ cdef class Shelf:
 cdef class SpreadPool(PoolCell):
     cdef public Shelf shelf
 
-    @cython.locals(message=Message)
+    @cython.locals(message=Message, reply=ReplyCore)
     cdef handle_next(self)
 
 
@@ -43,7 +44,7 @@ cdef class PoolPart(PoolCell):
     cdef bint has_free_member(self) except -1
     cdef fetch(self)
     @cython.locals(message=Message)
-    cdef bint take_from_shelf(self) except -1
+    cdef bint take_from_shelf(self, Handler only) except -1
     @cython.locals(origin=ReplyCore, relay=ReplyCore)
     cdef Message local_copy(self, Message message)
 

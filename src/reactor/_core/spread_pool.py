@@ -8,12 +8,14 @@ none waits behind a slow one, and no thread waits for the pool's between two mes
 from __future__ import annotations
 
 import threading
+from asyncio import CancelledError
 from collections import deque
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, lifecycle, pool, spawning, stand_in
+from reactor._core import calls, lifecycle, pool, spawning, stand_in, waiting
 from reactor._core.cell import Cell
+from reactor._core.handlers import Handler
 from reactor._core.message import Message, ReplyCore
 from reactor._core.pool import PoolCell
 from reactor._core.spawning import SpawnOptions
@@ -59,15 +61,18 @@ class Shelf:
         if part is not None:
             calls.run_on(part.thread, part.wake)
 
-    def take(self, part: Cell) -> Message | None:
-        """With None, the part is woken when there is one."""
+    def take(self, part: Cell, only: Handler | None) -> Message | None:
+        """The next, unless `only` is not its handler. If there is none, the part is woken later."""
         refill = False
         with self.lock:
             if not self.messages:
                 self.waiting[part] = None
                 return None
+            message: Message = self.messages[0]
+            if only is not None and message.handler is not only:
+                return None
             self.waiting.pop(part, None)
-            message = self.messages.popleft()
+            self.messages.popleft()
             left = len(self.messages)
             refill = not self.refill_asked and (left == self.size // 2 or not left)
             self.refill_asked = self.refill_asked or refill
@@ -85,6 +90,12 @@ class Shelf:
                 del self.waiting[other]
         if other is not None:
             calls.run_on(other.thread, other.wake)
+
+    def withdraw(self, origin: ReplyCore) -> None:
+        """The ask is over, so a copy that is still pending, as in a stash, is wanted no more."""
+        relay = self.relays.get(origin)
+        if relay is not None:
+            waiting.give_up(relay, CancelledError())
 
     def take_all(self) -> list[Message]:
         with self.lock:
@@ -106,8 +117,13 @@ class SpreadPool(PoolCell):
 
     def handle_next(self) -> None:
         message = self.mailbox.pop()
-        if not message.is_unwanted():
-            self.shelf.put(message)
+        if message.is_unwanted():
+            return
+        if type(message) is ReplyCore:
+            reply: ReplyCore = message
+            if reply.is_ask:
+                reply.subscribe(partial(self.shelf.withdraw, reply))
+        self.shelf.put(message)
 
     def holds_resources(self) -> bool:
         return len(self.shelf.messages) > 0
@@ -129,6 +145,10 @@ class SpreadPool(PoolCell):
     def parts(self) -> list[Cell]:
         parts = [getattr(child, "guest", child) for child in lifecycle.children_of(self)]
         return [part for part in parts if part is not None]
+
+    def check_waits_below(self) -> None:
+        for part in self.parts():
+            calls.run_on(part.thread, part.check_waits_below)
 
     def began_to_stop(self) -> None:
         for part in self.parts():
@@ -167,7 +187,7 @@ class PoolPart(PoolCell):
 
     def take_next(self) -> Message:
         first: Message = self.mailbox.peek()  # type: ignore[assignment]
-        while self.mailbox.size < first.handler.batch_limit and self.take_from_shelf():
+        while self.mailbox.size < first.handler.batch_limit and self.take_from_shelf(first.handler):
             pass
         return PoolCell.take_next(self)
 
@@ -181,11 +201,11 @@ class PoolPart(PoolCell):
 
     def fetch(self) -> None:
         if not self.mailbox.size and not self.stopping:
-            self.take_from_shelf()
+            self.take_from_shelf(None)
 
-    def take_from_shelf(self) -> bool:
+    def take_from_shelf(self, only: Handler | None) -> bool:
         while True:
-            message = self.shelf.take(self)
+            message = self.shelf.take(self, only)
             if message is None:
                 return False
             if not is_stale(message):
@@ -199,7 +219,7 @@ class PoolPart(PoolCell):
         origin: ReplyCore = message
         if origin.is_ask:
             relay = ReplyCore(self.thread)
-            relay.is_ask, relay.recipient = True, self
+            relay.is_ask, relay.recipient, relay.deadline = True, self, origin.deadline
             self.shelf.relays[origin] = relay
             relay.subscribe(partial(self.report, relay, origin))
             message = relay
@@ -250,6 +270,8 @@ def spawn_spread_pool(
             make = partial(_new_part, shelf, args, share, options)
             stand_in.place(whole, root, kind, None, make)
     except BaseException:
+        if whole.children:  # else it has ended with the part that failed
+            whole.free_name()  # now, though the others take a while to stop
         lifecycle.stop(whole, parent.host.grace)
         raise
     return spawning.ref_of(whole)

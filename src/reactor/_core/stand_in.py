@@ -61,6 +61,9 @@ class StandIn(Cell):
 class ThreadStandIn(StandIn):
     guest: Cell | None = None  # once it has been made
 
+    def path(self) -> str:
+        return Cell.path(self) if self.guest is None else self.guest.path()
+
     def stop_actor(self, grace: float) -> None:
         if self.guest is not None:
             calls.run_on(self.guest.thread, partial(lifecycle.stop, self.guest, grace))
@@ -86,18 +89,18 @@ class GuestRoot(Cell):
         if stand_in is not None:
             calls.run_on(stand_in.thread, partial(stand_in.report_crash, strategy, error, delay))
 
-    def receive(self, stand_in: StandIn, make: Callable[[Cell], Cell]) -> Cell:
+    def receive(self, stand_in: ThreadStandIn, make: Callable[[Cell], Cell]) -> Cell:
         guest = make(self)
-        self.stand_ins[guest] = stand_in
+        life = life_of(guest)  # made here, before another thread can look for it
+        self.stand_ins[guest], stand_in.guest = stand_in, guest
 
         def ended() -> None:
             del self.stand_ins[guest]
-            life = life_of(guest)
             calls.run_on(
                 stand_in.thread, partial(stand_in.report_end, life.failure, life.escalates)
             )
 
-        life_of(guest).observe(stand_in, ended)
+        life.observe(stand_in, ended)
         return guest
 
 
@@ -116,12 +119,18 @@ def place(
     except BaseException:
         stand_in.report_end(None, False)
         raise
-    stand_in.guest = guest
     if stand_in.stopping:
         stand_in.began_to_stop()
     else:
         stand_in.ref = spawning.ref_to(guest, None)
     return guest
+
+
+def free_if_ended(parent: Cell, name: object) -> None:
+    """Whoever has heard of an actor's end may get here before its thread's report does."""
+    holder = parent.children.get(name) if parent.children and isinstance(name, str) else None
+    if isinstance(holder, ThreadStandIn) and holder.guest and life_of(holder.guest).ended:
+        holder.free_name()
 
 
 def _restart(guest: Cell, error: BaseException, delay: float) -> None:

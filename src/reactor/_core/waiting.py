@@ -148,7 +148,7 @@ def _subscribe(reply: ReplyCore, callback: Callable[[], object], sender: Any) ->
 
 
 def _conclude(reply: ReplyCore, in_time: bool) -> Any:
-    if in_time:
+    if in_time or reply.done():  # its thread may have been too busy to say so
         return reply.outcome()
     give_up(reply, reply.timeout_error())
     raise reply.timeout_error()
