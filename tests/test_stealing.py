@@ -21,9 +21,11 @@ class Mover(Actor):
         self.seen = []
 
     def call(self, function, *args):
+        spin(20e-6)  # one that has been quicker, in any earlier test, is not handed over
         return function(*args)
 
     def use(self, function):
+        spin(20e-6)
         return function(self)
 
     def note(self, item):
