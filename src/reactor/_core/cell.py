@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from asyncio import Task
 from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from reactor._core import deadlock, lifecycle, primitives, special, supervision
 from reactor._core.handlers import ABSENT, ActorType, Handler
+from reactor._core.life import life_of
 from reactor._core.mailbox import Mailbox
 from reactor._core.message import Message, ReplyCore
 from reactor._core.runner import Runner
@@ -60,7 +62,7 @@ class Cell(Runner):
         self.kind = kind
         self.name = name  # an entity's is its key
         self.serial = self.thread.spawned
-        self.thread.spawned += 1
+        self.thread.spawned += self.thread.serial_step
         self.mailbox = Mailbox.__new__(Mailbox)
         self.mailbox.prepare(capacity)
         primitives.hide_from_collector(self.mailbox)  # it is empty once the actor has ended
@@ -132,17 +134,27 @@ class Cell(Runner):
 
     def tell_from_afar(self, key: object, message: Message) -> None:
         inbox = self.thread.inbox
-        target = self.find(key)
+        target = self if key is None else self.find(key)
         if target is None or target.stopping:
             target = self  # an entity's group, which may start it afresh
         full = False
         # The sender does the refusing, or it could fill the inbox faster than the owner refuses.
         if not target.stopping:
-            with inbox.lock:
-                full = target.mailbox.is_full_from_afar(message.handler.priority)
-                if not full and inbox.post_locked(self.collect, (key, message, target.mailbox)):
-                    target.mailbox.posted += 1
+            collect, posted = None, message
+            if key is None:
+                message.runner = self
+            else:
+                collect, posted = self.collect, (key, message, target.mailbox)  # type: ignore[assignment]
+            mailbox = target.mailbox
+            inbox.acquire()
+            try:
+                full = mailbox.is_full_from_afar(message.handler.priority)
+                if not full and inbox.post_locked(collect, posted):
+                    mailbox.posted += 1
                     return
+            finally:
+                inbox.release()
+            message.runner = None
         self.thread.refuse_if_forked()
         if not full:
             target.refuse(message)
@@ -152,17 +164,23 @@ class Cell(Runner):
             raise target.full_error()
 
     def collect(self, posted: tuple[object, Message, Mailbox]) -> None:
-        """Take a tell from the inbox. Its sender has gone on, so it waits if there is no room."""
         key, message, counted_in = posted
         counted_in.collected += 1
-        target = self.route(key)
-        if target.stopping or target.mailbox.size >= target.mailbox.capacity:
+        self.route(key).take_posted(message)
+
+    def collect_tell(self, message: Message) -> None:
+        self.mailbox.collected += 1
+        self.take_posted(message)
+
+    def take_posted(self, message: Message) -> None:
+        """Its sender has gone on, so it waits if there is no room."""
+        if self.stopping or self.mailbox.size >= self.mailbox.capacity:
             reply = ReplyCore(self.thread)
             reply.prepare(message.handler, ABSENT, ABSENT, message.arguments(), message.context)
-            target.accept(reply)
+            self.accept(reply)
         else:
-            target.mailbox.push(message)
-            target.wake_for_message()
+            self.mailbox.push(message)
+            self.wake_for_message()
 
     def request(
         self,
@@ -200,7 +218,9 @@ class Cell(Runner):
         return reply
 
     def collect_reply(self, posted: tuple[object, ReplyCore]) -> None:
-        self.route(posted[0]).accept(posted[1])
+        key, reply = posted
+        if not reply.given_up:  # else a send would be admitted after its sender was told otherwise
+            self.route(key).accept(reply)
 
     def accept(self, reply: ReplyCore) -> None:
         if reply.recipient is not self:
@@ -258,8 +278,11 @@ class Cell(Runner):
     def refuse_queued(self) -> None:
         self.unstash()
         for message in self.mailbox.take_all():
-            if not message.is_unwanted():
-                self.refuse(message)
+            self.refuse_if_wanted(message)
+
+    def refuse_if_wanted(self, message: Message) -> None:
+        if not message.is_unwanted():
+            self.refuse(message)
 
     def full_error(self) -> MailboxFull:
         return MailboxFull(
@@ -275,7 +298,9 @@ class Cell(Runner):
 
     def stash_running(self) -> None:
         message = self.current
-        if message is None or (message.runner is not None and self.worker is None):
+        if message is None or (
+            message.runner is not None and (message.task is None or isinstance(message.task, Task))
+        ):
             message = self.thread.running_message()
             if message is not None and message.runner is not self:
                 message = None
@@ -303,7 +328,10 @@ class Cell(Runner):
 
     def wake_for_message(self) -> None:
         if not self.queued and not self.busy:
-            self.thread.schedule(self.queue, self)
+            if self.queue is None:  # it calls no handlers, but only passes messages on
+                self.run()
+            else:
+                self.thread.schedule(self.queue, self)
 
     def wake(self) -> None:
         """Something has changed that the lifecycle may be waiting for."""
@@ -403,6 +431,7 @@ class Cell(Runner):
     def check_waits_below(self) -> None:
         """For when waits that had a way out may have lost it."""
         for message in self.under_way_below():
+            self.suspect(message)
             deadlock.recheck(message)
 
     def under_way_below(self) -> list[Message]:
@@ -436,6 +465,21 @@ class Cell(Runner):
     def as_sibling(self) -> list[Cell]:
         """The actors that restart when a sibling's crash takes this cell with it."""
         return [self]
+
+    def restart(self, error: BaseException, delay: float) -> None:
+        lifecycle.restart(self, error, delay)
+
+    def restart_siblings(
+        self, child: Cell, strategy: supervision.Strategy, error: BaseException, delay: float
+    ) -> None:
+        """Restart a child that has crashed, and those that its strategy takes with it."""
+        for affected in supervision.siblings_of(child, strategy):
+            affected.restart(error, delay)
+
+    def hurry(self) -> None:
+        """Its pool is stopping and needs it for what is queued, so it backs off no longer."""
+        life_of(self).hurried = True
+        self.wake()
 
     def began_to_stop(self) -> None:
         pass

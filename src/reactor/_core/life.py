@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     from reactor._core.cell import Cell
     from reactor._core.message import ReplyCore
+    from reactor._core.watching import Watch
 
 OVERTIME = 1.0  # for a cancelled handler to unwind, and the least that `on_stop` gets
 
@@ -94,13 +95,15 @@ class Life:
     grace: Grace | None = None  # of its stop
     waiters: list[ReplyCore] | None = None
     observers: dict[object, Callable[[], object]] | None = None  # called at its end
-    watching: dict[object, list[Cell]] | None = None  # by Ref
+    watching: dict[object, list[Watch]] | None = None  # by Ref
+    hurried = False
     ending = False
     ended = False
 
     def cause(self) -> BaseException | None:
-        if self.failure is None and self.restart is not None:
-            return self.restart.error
+        restart = self.restart  # read once: a sender on another thread may be asking
+        if self.failure is None and restart is not None:
+            return restart.error
         return self.failure
 
     def count_crash(self, now: float, within: float) -> int:

@@ -2,6 +2,7 @@ cimport cython
 
 from reactor._core cimport primitives
 from reactor._core.handlers cimport Handler
+from reactor._core.inbox cimport Parcel
 from reactor._core.scheduler cimport ActorThread, Runnable
 
 cdef int PENDING, SUCCEEDED, FAILED
@@ -13,13 +14,14 @@ cdef class ReplyCore
 
 cdef class Recipient(Runnable):
     cdef hand_off(self, ReplyCore reply)
+    cdef collect_tell(self, Message message)
     cdef withdraw(self, ReplyCore reply)
     cdef list blockers(self, ReplyCore reply)
     cdef bint needs_all(self, ReplyCore reply) except -1
     cdef check_for_deadlock(self, Message waiter)
 
 
-cdef class Message:
+cdef class Message(Parcel):
     cdef Handler handler
     cdef object first, second
     cdef tuple rest
@@ -36,6 +38,8 @@ cdef class Message:
     cdef prepare(self, Handler handler, first, second, tuple rest, context)
     cdef tuple arguments(self)
     cdef forget_arguments(self)
+    @cython.locals(addressee=Recipient)
+    cdef arrive(self)
     cdef bint is_unwanted(self) except -1
     cdef bint may_be_shed(self) noexcept
     cdef returned(self, value)
@@ -47,7 +51,8 @@ cdef class Message:
 cdef class ReplyCore(Message):
     cdef readonly ActorThread thread
     cdef public Recipient recipient
-    cdef Recipient sender
+    cdef public Recipient sender
+    cdef readonly double waited_at
     cdef public bint is_stop
     cdef bint is_ask, listed
     cdef public bint given_up
@@ -62,6 +67,7 @@ cdef class ReplyCore(Message):
     cdef finish(self, int state, value)
     cdef bint is_awaitable(self) except -1
     cpdef waited_for(self, Message waiter)
+    cpdef waited_for_afar(self, ActorThread own, Message waiter)
     @cython.locals(waiter=Message)
     cdef wait(self)
     cpdef outcome(self)

@@ -9,6 +9,7 @@ from typing import Any
 
 from reactor._core import primitives, waiting
 from reactor._core.handlers import ABSENT, Handler
+from reactor._core.inbox import Parcel
 from reactor._core.log import logger
 from reactor._core.scheduler import ActorThread, Runnable
 from reactor._core.waiting import finished, finished_later, wait_here
@@ -21,6 +22,10 @@ class Recipient(Runnable):
 
     def hand_off(self, reply: ReplyCore) -> None:
         """Handle messages up to this one now, if the actor is free to."""
+        raise NotImplementedError
+
+    def collect_tell(self, message: Message) -> None:
+        """Take it from the inbox."""
         raise NotImplementedError
 
     def withdraw(self, reply: ReplyCore) -> None:
@@ -38,8 +43,12 @@ class Recipient(Runnable):
     def check_for_deadlock(self, waiter: Message) -> None:
         raise NotImplementedError
 
+    def delegates(self, reply: ReplyCore) -> list[Any]:
+        """The cells, on any thread, that are in its way too, each after the reply as it has it."""
+        return []
 
-class Message:
+
+class Message(Parcel):
     """A tell. Subclasses take an interest in how the handler ends."""
 
     handler: Handler
@@ -54,7 +63,7 @@ class Message:
     stashed: bool  # its handler has asked for it to be kept
     unstashed: bool  # and `unstash` has been called since
     # While its handler is async and under way:
-    runner: Recipient | None
+    runner: Recipient | None  # before that, for a tell in an inbox, whom it is for
     task: Any
     awaiting: ReplyCore | None  # what its own Task last awaited
 
@@ -80,6 +89,11 @@ class Message:
 
     def forget_arguments(self) -> None:
         self.first = self.second = self.rest = self.context = None  # type: ignore[assignment]
+
+    def arrive(self) -> None:
+        addressee: Recipient = self.runner  # type: ignore[assignment]
+        self.runner = None
+        addressee.collect_tell(self)
 
     def is_unwanted(self) -> bool:
         return False
@@ -128,6 +142,7 @@ class ReplyCore(Message):
     state: int
     value: Any
     deadline: float  # on the thread's `clock`; 0 for none
+    waited_at: float  # when a handler began to wait for it
     given_up: bool
     future: Future[None] | None  # wakes the tasks of the owning thread
     timer: TimerHandle | None
@@ -246,7 +261,17 @@ class ReplyCore(Message):
         if waiter is not None and waiter.runner is not None:
             self.sender = waiter.runner
             waiter.awaiting = self
+            self.waited_at = self.waited_at or primitives.now()
             self.recipient.check_for_deadlock(waiter)
+
+    def waited_for_afar(self, own: ActorThread, waiter: Message | None) -> Recipient | None:
+        """As `waited_for`, on the waiter's own thread of the crew. Gives the waiter's actor."""
+        if waiter is None or waiter.runner is None:
+            return None
+        waiter.awaiting = self
+        self.waited_at = primitives.now()
+        own.suspects.add(waiter)
+        return waiter.runner
 
     def describe_wait(self) -> str:
         """Who waits on whom."""
@@ -286,6 +311,7 @@ class ReplyCore(Message):
                 waiter: Message | None = thread.running_message()
                 if waiter is not None:
                     waiter.awaiting = self
+                    self.waited_at = thread.time
             self.recipient.hand_off(self)
         if self.state == PENDING:
             self.waited_for(thread.running_message())

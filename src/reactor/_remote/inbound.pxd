@@ -1,0 +1,69 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.cell cimport Cell
+from reactor._core.handlers cimport Handler
+from reactor._core.message cimport Message, ReplyCore
+from reactor._core.scheduler cimport ActorThread
+from reactor._remote.link cimport Encoding, Link
+from reactor._remote.peer cimport Peer
+from reactor._remote.proxy cimport Forwarder, Proxy
+
+cdef int CALL, JOB, RESULT, FAILURE, CREDIT, CANCEL
+cdef object ABSENT
+
+cdef class Delivery
+cdef class Tell
+
+
+cdef class Inbound:
+    cdef object node, context
+    cdef readonly Peer peer
+    cdef Link link
+    cdef ActorThread thread
+    cdef Encoding encoding
+    cdef dict cells, serving
+
+    @cython.locals(operation=int, proxy=Proxy)
+    cpdef receive(self, tuple record)
+    @cython.locals(reply=ReplyCore)
+    cdef take_result(self, number, payload)
+    @cython.locals(reply=ReplyCore)
+    cdef take_failure(self, number, error, bint is_news)
+    cdef answer(self, tuple record)
+    cdef credit(self, flow)
+    @cython.locals(
+        cell=Cell, handler=Handler, delivery=Delivery, tell=Tell, reply=ReplyCore,
+        is_here=bint, args=tuple,
+    )
+    cdef take_call(self, tuple record, bint is_job)
+    @cython.locals(reply=ReplyCore, delivery=Delivery)
+    cdef take_request(self, number, service, payload)
+
+
+cdef class Delivery:
+    cdef Inbound inbound
+    cdef ReplyCore reply
+    cdef object flow, number
+    cdef bint is_job
+
+    cdef prepare(self, Inbound inbound, flow, number, bint is_job)
+    @cython.locals(reply=ReplyCore, target=Cell)
+    cdef offer(self, Cell cell, key)
+    cdef credit(self)
+
+
+cdef class Tell(Message):
+    cdef Inbound inbound
+    cdef object flow
+    cdef bint is_job
+
+    cdef credit(self)
+
+
+cpdef _offer(Delivery delivery, Cell cell, key)
+@cython.locals(target=Cell, reply=ReplyCore)
+cpdef _queue(Tell tell, Cell cell, key)
+cpdef _credit(Tell tell)
+@cython.locals(known=Handler)
+cdef Handler handler_named(Cell cell, name)

@@ -1,0 +1,48 @@
+cimport cython
+
+from reactor._core cimport primitives
+from reactor._core.cell cimport Cell
+from reactor._core.mailbox cimport Mailbox
+from reactor._core.message cimport Message, ReplyCore
+from reactor._remote.link cimport Encoding, Link
+from reactor._remote.peer cimport Peer
+
+cdef object ABSENT, flow_numbers
+
+
+cdef payload_of(Message message)
+
+
+cdef class Forwarder(Cell):
+    cdef public Encoding encoding
+    cdef object __weakref__
+
+
+cdef class ProxyGroup
+
+
+cdef class Proxy(Forwarder):
+    cdef readonly Peer peer
+    cdef readonly object address, ident, flow
+    cdef public object operation, on_credit
+    cdef object packed_key, tell_flow, unconfirmed
+    cdef ProxyGroup group
+    cdef readonly Py_ssize_t window, in_flight
+    cdef bint engaged
+
+    @cython.locals(link=Link, reply=ReplyCore, number=object, deadline=object)
+    cdef transmit(self, Message message)
+    @cython.locals(_=Py_ssize_t)
+    cpdef credited(self, Py_ssize_t count, bint for_tells)
+    @cython.locals(mailbox=Mailbox)
+    cdef reserve(self, Py_ssize_t count)
+    cpdef number_of(self, ReplyCore reply)
+    cpdef engage(self)
+    cpdef rest(self)
+    cdef leave_group(self)
+
+
+cdef class ProxyGroup(Forwarder):
+    cdef readonly Peer peer
+    cdef readonly object address
+    cdef dict proxies
