@@ -49,7 +49,9 @@ class Runtime:
         root_type = Cell if first is None else GuestRoot
         self.root = root_type(self.thread, self, None, spawning.kind_of(Actor), (), None, 1)
         self.timers = Timers(self.thread)
-        self.subscriptions: Subscriptions = {} if first is None else first.subscriptions
+        self.subscriptions: Subscriptions = (
+            Subscriptions() if first is None else first.subscriptions
+        )
         self.crew: Crew | None = None
         if first is None:
             self.thread.dead_letters.topic = Topic(self.thread, self.subscriptions, object())

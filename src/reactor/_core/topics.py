@@ -17,9 +17,12 @@ from reactor._errors import MailboxFull
 
 A = TypeVar("A")
 
-# Changed under the lock, on a subscriber's thread. Publishers take a copy of one topic's entry.
-Subscriptions = dict[Hashable, dict[Ref[Any], Any]]
-_lock = threading.RLock()
+
+class Subscriptions(dict[Hashable, dict[Ref[Any], Any]]):
+    """Changed under `lock`, on a subscriber's thread. Publishers take a copy of one entry."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
 
 
 class Topic:
@@ -62,7 +65,7 @@ class Topic:
         return told
 
     def _add(self, cell: Cell, key: object, ref: Ref[Any], method: object) -> None:
-        with _lock:
+        with self._subscriptions.lock:
             self._subscriptions.setdefault(self._name, {})[ref] = method
         life_of(cell.route(key)).observe((Topic, self._name), partial(self._remove, ref))
 
@@ -73,7 +76,7 @@ class Topic:
             life_of(target).forget((Topic, self._name))
 
     def _remove(self, ref: Ref[Any]) -> None:
-        with _lock:
+        with self._subscriptions.lock:
             subscribers = self._subscriptions.get(self._name, {})
             if subscribers.pop(ref, None) is not None and not subscribers:
                 del self._subscriptions[self._name]
