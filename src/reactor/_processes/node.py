@@ -6,28 +6,40 @@ import contextlib
 import select
 import socket
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from reactor._core import forking
 from reactor._core.message import ReplyCore
-from reactor._core.runtime import Runtime
 from reactor._processes.pickling import Pickling
-from reactor._processes.wire import SOCKET_BUFFER, Wire
+from reactor._processes.wire import SOCKET_BUFFER, Poller, Wire
 from reactor._remote.inbound import Inbound
 from reactor._remote.node import Node
 from reactor._remote.peer import Peer
+from reactor._remote.pool import hand_back
+from reactor.net._runtime import NetRuntime
 
 PARENT = -1  # the workers are 0, 1, ...
 IDENTS_PER_LIFE = 2**40  # so that no actor has the address of one that died with its process
+POLLS_TO_CATCH_UP = 256  # the peer may never stop sending
+IN_A_POLL = (
+    "a call that waits for another process cannot be made while the transport is polled, as from"
+    " a codec factory or a TLS callback; make it beforehand, or in a handler"
+)
 
 
 class ProcessNode(Node):
-    def __init__(self, host: Runtime, index: int, generation: int) -> None:
+    host: NetRuntime
+
+    def __init__(self, host: Any, index: int, generation: int) -> None:
         encoding = Pickling(self.label_of(index))
         super().__init__(host, index, encoding, generation * IDENTS_PER_LIFE)
         encoding.directory = self.directory
         self.wires: dict[Peer, Wire] = {}
         self.sockets: set[socket.socket] = set()  # others that a forked child must not keep open
+        self.poller = Poller(self.thread)
+        self.services["hand_back"] = partial(hand_back, self)
+        self.host.connects.add(self.finish)
         forking.in_child.add(self.abandon)
 
     def label_of(self, name: Hashable) -> str:
@@ -40,28 +52,47 @@ class ProcessNode(Node):
 
         with contextlib.suppress(OSError):  # macOS refuses what Linux lowers
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
-        wire = peer.link = self.wires[peer] = Wire(self.thread, sock, ended)
+        wire = peer.link = self.wires[peer] = Wire(self.thread, self.host.pages, sock, ended)
         wire.start(Inbound(self, peer, wire))
 
     def block_until(self, reply: ReplyCore) -> None:
-        while not reply.done():
+        """Other sockets are polled too, but their callbacks only buffer and schedule."""
+        if self.poller.polling and not reply.done():
+            raise RuntimeError(IN_A_POLL)
+        while True:
             for wire in list(self.wires.values()):
                 wire.dispatch()
-            poll = select.poll()
-            wires = {wire.descriptor: wire for wire in self.wires.values()}
-            for descriptor, wire in wires.items():
-                wire.flush()
-                poll.register(descriptor, select.POLLIN | (select.POLLOUT if wire.backlog else 0))
-            for descriptor, _ in () if reply.done() else poll.poll():
-                wires[descriptor].on_writable()
-                wires[descriptor].receive()
-        for wire in self.wires.values():
-            wire.flush()  # the answers to those who called meanwhile, and who block too
+            for wire in self.wires.values():
+                wire.flush()  # also the answers to those who called meanwhile, and who block too
+                wire.push()
+            if reply.done():
+                return
+            descriptor = self.poller.descriptor()
+            if not any(wire.has_news() for wire in self.wires.values()):
+                is_readable(descriptor, None)
+                self.poller.poll()
 
     def catch_up(self, peer: Peer) -> None:
         wire = self.wires.get(peer)
+        if wire is None:
+            return
+        for _ in range(0 if self.poller.polling else POLLS_TO_CATCH_UP):
+            if wire.closed or wire.has_ended() or not is_readable(wire.connection.sock.fileno(), 0):
+                break
+            if is_readable(self.poller.descriptor(), 0):
+                self.poller.poll()
+        wire.dispatch()
+
+    def finish(self) -> None:
+        """Just before the transport closes. A worker's parent gets all that is left for it."""
+        self.thread.catch_up()
+        wire = self.wires.get(self.peer(PARENT))
         if wire is not None:
-            wire.receive()
+            wire.flush()
+            while wire.push():
+                is_readable(self.poller.descriptor(), None)
+                self.poller.poll()
+        self.close()
 
     def close(self) -> None:
         forking.in_child.discard(self.abandon)
@@ -69,10 +100,17 @@ class ProcessNode(Node):
             self.wires.popitem()[1].close()
 
     def abandon(self) -> None:
-        """In a forked child. The end of a link is how a process's death is known."""
-        each: Any
-        for each in self.wires.values():
-            each.closed = True
-            each.sock.close()
-        for each in self.sockets:
-            each.close()
+        """In a forked child. The end of a link is how a process's death is known.
+
+        The transport closes the links' sockets.
+        """
+        for wire in self.wires.values():
+            wire.closed = True
+        for sock in self.sockets:
+            sock.close()
+
+
+def is_readable(descriptor: int, milliseconds: int | None) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(milliseconds))

@@ -4,32 +4,54 @@ from reactor._core cimport primitives
 from reactor._core.scheduler cimport ActorThread
 from reactor._remote.inbound cimport Inbound
 from reactor._remote.link cimport Link
+from reactor.net._connection cimport Connection
+from reactor.net._link cimport Consumer
 
-cdef Py_ssize_t HEADER_SIZE, READ_SIZE, READS_PER_TURN
-cdef double BRISK
+cdef Py_ssize_t HEADER_SIZE, READ_SIZE
+cdef double BRISK, GRACE
 cdef object pack_header, unpack_header, dumps, loads
+
+cdef class Receiver
+
+
+cdef class Poller:
+    cdef ActorThread thread
+    cdef object poll_transport
+    cdef readonly bint polling
 
 
 cdef class Wire(Link):
-    cdef readonly object sock, descriptor, backlog
+    cdef readonly Connection connection
+    cdef Receiver receiver
     cdef object on_end, keep_buffer
     cdef Inbound inbound
-    cdef list outgoing_buffers, incoming_buffers, arrived
+    cdef list buffers, arrived
+    cdef Py_ssize_t dispatched
+    cdef bint answers_follow
+
+    @cython.locals(connection=Connection, queued=bint, is_idle=bint, size=Py_ssize_t)
+    cpdef transmit(self, list batch)
+    cpdef bint has_ended(self) except -1
+    cpdef bint has_news(self) except -1
+    cpdef dispatch(self)
+
+
+cdef class Receiver(Consumer):
+    cdef Wire wire
     cdef bytes stub
     cdef object segment
-    cdef bint segment_is_buffer, ended
-    cdef Py_ssize_t filled, dispatched
+    cdef bint segment_is_buffer
+    cdef Py_ssize_t filled
+    cdef list buffers
 
-    @cython.locals(sent=Py_ssize_t)
-    cdef write(self, data)
-    cdef Py_ssize_t offer(self, data) except -1
-    @cython.locals(_=Py_ssize_t)
-    cpdef receive(self)
-    @cython.locals(count=Py_ssize_t, data=bytes)
-    cdef bint read(self) except -1
+    @cython.locals(connection=Connection, thread=ActorThread)
+    cpdef notify(self)
+    @cython.locals(wire=Wire, thread=ActorThread)
+    cdef run(self)
     @cython.locals(
         start=Py_ssize_t, end=Py_ssize_t, word=Py_ssize_t, size=Py_ssize_t, is_buffer=bint
     )
     cdef split(self, bytes data)
-    cdef take_segment(self, segment, bint is_buffer)
-    cpdef dispatch(self)
+    @cython.locals(count=Py_ssize_t)
+    cdef Py_ssize_t fill(self, bytes data, Py_ssize_t start) except -1
+    cdef take_batch(self, data)

@@ -1,19 +1,19 @@
-"""A link on a Unix socket.
+"""A link on a `Connection` over a Unix socket.
 
 The stream is a series of segments, each after eight bytes that give its size and its kind. A batch
 is one pickle, and its large buffers go ahead of it as segments of their own.
 
-The host loop watches the socket, not the transport: a caller that blocks must be able to serve the
-links and nothing else, and a large buffer is read straight into the memory that it will keep.
+Within the transport's callbacks, bytes only become records. Those are taken in afterwards, so a
+service may block, and poll the transport itself.
 """
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import socket
 import struct
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -22,43 +22,69 @@ from reactor._core.log import logger
 from reactor._core.scheduler import ActorThread
 from reactor._remote.inbound import Inbound
 from reactor._remote.link import Link, Record
+from reactor.net._connection import Connection
+from reactor.net._link import Consumer
+from reactor.net._options import ChannelOptions
+from reactor.net._pages import PagePool
+from reactor.net._sockets import Address
 
 HEADER_SIZE = 8
+# The least. No transport reads ahead at this size, so what has not been received is in the socket.
 READ_SIZE = 64 * 1024
-READS_PER_TURN = 16
 SOCKET_BUFFER = 4 * 1024 * 1024  # the kernel lowers it to its own limit
 BRISK = 60e-6  # an answer this soon after the last is worth staying awake for
+GRACE = 30e-6  # on top of the time that a thread stays awake for other I/O
+# Credits bound what piles up, and a link that is cut off means a death.
+OPTIONS = ChannelOptions(Address("unix", "link", 0), False, {"write_limit": 2**62 - 1})
 
 header = struct.Struct("<Q")
 pack_header, unpack_header = header.pack, header.unpack_from
 dumps, loads = pickle.dumps, pickle.loads
 
 
+class Poller:
+    """Stands in for a thread's `poll`, to know when one is under way: they must not nest."""
+
+    def __init__(self, thread: ActorThread) -> None:
+        self.thread = thread
+        self.poll_transport = self.thread.poll
+        self.polling = False
+        self.thread.poll = self.poll
+
+    def poll(self) -> None:
+        self.polling = True
+        try:
+            self.poll_transport()
+        finally:
+            self.polling = False
+
+    def descriptor(self) -> int:
+        """Readable when `poll` has work, once the transport has been given what it has queued."""
+        self.thread.submit_io()
+        return self.thread.watched
+
+
 class Wire(Link):
     def __init__(
-        self, thread: ActorThread, sock: socket.socket, on_end: Callable[[], object]
+        self, thread: ActorThread, pages: PagePool, sock: socket.socket, on_end: Callable[[], Any]
     ) -> None:
         Link.__init__(self, thread)
         sock.setblocking(False)
-        self.sock = sock
-        self.descriptor = sock.fileno()
+        self.connection = Connection(thread, pages, sock, ("link", 0), OPTIONS)
+        self.receiver = Receiver(self)
         self.on_end = on_end
         self.inbound: Inbound | None = None
-        self.backlog: deque[Any] = deque()  # what the socket has had no room for
-        self.outgoing_buffers: list[Any] = []
-        self.keep_buffer = self.outgoing_buffers.append
-        self.stub = b""  # the start of a header
-        self.segment: bytearray | None = None  # one that is still arriving
-        self.segment_is_buffer = False
-        self.filled = 0
-        self.incoming_buffers: list[bytearray] = []
+        self.buffers: list[Any] = []
+        self.keep_buffer = self.buffers.append
         self.arrived: list[Record] = []
         self.dispatched = 0
-        self.ended = False
+        self.answers_follow = False
 
     def start(self, inbound: Inbound) -> None:
         self.inbound = inbound
-        self.thread.loop.add_reader(self.descriptor, self.on_readable)
+        self.connection.consumer = self.receiver
+        self.connection.read_size = READ_SIZE
+        self.connection.set_reading(True)
 
     def deadline_for_peer(self, seconds: float) -> float:
         return time.monotonic() + seconds  # all processes of a machine share this clock
@@ -66,123 +92,59 @@ class Wire(Link):
     def time_left(self, deadline: float) -> float:
         return deadline - time.monotonic()
 
-    # Sending
+    def run(self) -> None:
+        if self.answers_follow:  # so the credits wait for the turn's second flush, and join them
+            self.answers_follow = False
+            self.thread.schedule(self.thread.flushes, self)
+        else:
+            Link.flush(self)
 
     def transmit(self, batch: list[Record]) -> None:
+        connection = self.connection
+        if connection.released:
+            return
         data = dumps(batch, 5, buffer_callback=self.keep_buffer)
-        if self.outgoing_buffers:
-            for buffer in self.outgoing_buffers:
-                view = buffer.raw()
-                self.write(pack_header(view.nbytes * 2 + 1))
-                self.write(view)
-            self.outgoing_buffers.clear()
+        queued, connection.queued = connection.queued, True  # it would ask for a flush a turn later
+        is_idle = not connection.outbound.size
+        for buffer in self.buffers:
+            view = buffer.raw()
+            connection.enqueue(pack_header(view.nbytes * 2 + 1), None)
+            connection.outbound.append_view(view)
+        self.buffers.clear()
         size = len(data)
         if size < READ_SIZE:
-            self.write(pack_header(size * 2) + data)
+            connection.enqueue(pack_header(size * 2) + data, None)
         else:
-            self.write(pack_header(size * 2))
-            self.write(data)
+            connection.enqueue(pack_header(size * 2), None)
+            connection.enqueue(data, None)
+        connection.queued = queued
+        if is_idle:  # else it has a flush under way, or due
+            connection.run()
 
-    def write(self, data: Any) -> None:
-        if self.backlog:
-            self.backlog.append(data)
-            return
-        sent = self.offer(data)
-        if sent < len(data):
-            self.backlog.append(memoryview(data)[sent:])
-            self.thread.loop.add_writer(self.descriptor, self.on_writable)
+    def flush(self) -> None:
+        """At once, also on a transport that batches."""
+        # A finalizer may log in the middle of the connection's own flush.
+        is_between_flushes = self.connection.flushing or not self.connection.outbound.size
+        Link.flush(self)
+        if is_between_flushes:
+            self.push()
 
-    def offer(self, data: Any) -> int:
+    def push(self) -> bool:
+        """Give the kernel all that it takes. Whether there is more."""
+        if self.closed or self.flushing:
+            return False
+        self.flushing = True
         try:
-            return self.sock.send(data)
-        except BlockingIOError:
-            return 0
-        except ConnectionError:  # reading comes to the end too, after what the peer did send
-            return len(data)
-
-    def on_writable(self) -> None:
-        while self.backlog:
-            data = self.backlog[0]
-            sent = self.offer(data)
-            if sent < len(data):
-                self.backlog[0] = memoryview(data)[sent:]
-                return
-            self.backlog.popleft()
-        if not self.closed:
-            self.thread.loop.remove_writer(self.descriptor)
-
-    # Receiving
-
-    def on_readable(self) -> None:
-        thread = self.thread
-        brisk = primitives.now() - thread.io_ended < BRISK
-        thread.in_turn = True  # one follows, so the records need not ask for it
-        try:
-            self.receive()
+            self.connection.flush_all()
         finally:
-            thread.in_turn = False
-        thread.turn(False)
-        # As after other I/O. It also has a cancellation read before the next slow handler starts.
-        thread.backlog_served = thread.state_actors.size() > 0
-        thread.turn_ended(brisk)
+            self.flushing = False
+        return self.connection.outbound.size > 0
 
-    def receive(self) -> None:
-        for _ in range(READS_PER_TURN):
-            if self.closed or self.ended or not self.read():
-                break
-        self.dispatch()
+    def has_ended(self) -> bool:
+        return self.connection.peer_ended or self.connection.released
 
-    def read(self) -> bool:
-        """Whether there may be more."""
-        try:
-            if self.segment is None:
-                data = self.sock.recv(READ_SIZE)
-                count = len(data)
-            else:
-                data = None
-                count = self.sock.recv_into(memoryview(self.segment)[self.filled :])
-        except BlockingIOError:
-            return False
-        except ConnectionError:
-            count = 0
-        if not count:
-            self.ended = True
-            return False
-        if data is not None:
-            self.split(self.stub + data if self.stub else data)
-            return count == READ_SIZE
-        self.filled += count
-        segment: Any = self.segment
-        if self.filled == len(segment):
-            self.segment = None
-            self.take_segment(segment, self.segment_is_buffer)
-        return True
-
-    def split(self, data: bytes) -> None:
-        start, end = 0, len(data)
-        while end - start >= HEADER_SIZE:
-            word = unpack_header(data, start)[0]
-            size, is_buffer = word >> 1, word & 1
-            start += HEADER_SIZE
-            if end - start < size:
-                self.segment, self.segment_is_buffer = bytearray(size), is_buffer
-                self.filled = end - start
-                self.segment[: self.filled] = data[start:]
-                start = end
-            else:
-                segment = data[start : start + size]
-                self.take_segment(bytearray(segment) if is_buffer else segment, is_buffer)
-                start += size
-        self.stub = data[start:]
-
-    def take_segment(self, segment: Any, is_buffer: bool) -> None:
-        if is_buffer:
-            self.incoming_buffers.append(segment)
-        elif self.incoming_buffers:
-            buffers, self.incoming_buffers = self.incoming_buffers, []
-            self.arrived.extend(loads(segment, buffers=buffers))
-        else:
-            self.arrived.extend(loads(segment))
+    def has_news(self) -> bool:
+        return self.dispatched < len(self.arrived) or self.has_ended()
 
     def dispatch(self) -> None:
         """A service that blocks comes back in here, and goes on with the next record."""
@@ -195,17 +157,96 @@ class Wire(Link):
                 logger.exception("a record from another process could not be taken in")
         self.arrived.clear()
         self.dispatched = 0
-        if self.ended and not self.closed:
+        if self.has_ended() and not self.closed:
             self.close()
             self.on_end()
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            self.thread.loop.remove_reader(self.descriptor)
-            self.thread.loop.remove_writer(self.descriptor)
-            self.sock.close()
-            self.backlog.clear()
+            self.connection.consumer = None
+            self.connection.abort(None)
             inbound, self.inbound = self.inbound, None
             if inbound is not None:
                 inbound.close()
+
+
+class Receiver(Consumer):
+    """It takes all input at once, so a link is never paused. Its `run` has the records taken in."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.queued = False
+        self.stub = b""  # the start of a header
+        self.segment: Any = None  # a view of one that is still arriving
+        self.segment_is_buffer = False
+        self.filled = 0
+        self.buffers: list[bytearray] = []
+
+    def notify(self) -> None:
+        connection, thread = self.wire.connection, self.wire.thread
+        if connection.read_size < 2 * READ_SIZE:
+            connection.small_reads = 0
+        data = connection.take_input()
+        if data is not None:
+            self.split(self.stub + data if self.stub else data)
+        if self.wire.has_news():
+            thread.schedule(thread.channel_actors, self)
+
+    def before_failure(self) -> None:
+        """A write to a process that has ended fails, but what that process did send counts."""
+        connection = self.wire.connection
+        with contextlib.suppress(OSError):
+            while data := connection.sock.recv(READ_SIZE):
+                connection.received(data)
+
+    def run(self) -> None:
+        wire, thread = self.wire, self.wire.thread
+        if primitives.now() - thread.io_ended < BRISK and not thread.naps_owed:
+            thread.turn_ended(True)
+            thread.loop.call_soon(self.stay_longer, context=thread.context)
+        wire.dispatch()
+        wire.answers_follow = wire.queued and thread.state_actors.size() > 0
+        thread.read_time()
+
+    def stay_longer(self) -> None:
+        """After the turn. An answer takes two trips through a transport."""
+        self.wire.thread.io_ended = primitives.now() + GRACE
+
+    def split(self, data: bytes) -> None:
+        start, end = 0, len(data)
+        if self.segment is not None:
+            start = self.fill(data, 0)
+        while end - start >= HEADER_SIZE:
+            word = unpack_header(data, start)[0]
+            size, is_buffer = word >> 1, word & 1
+            start += HEADER_SIZE
+            if is_buffer or end - start < size:
+                self.segment, self.segment_is_buffer = memoryview(bytearray(size)), is_buffer
+                self.filled = 0
+                start = self.fill(data, start)
+            else:
+                self.take_batch(data[start : start + size])
+                start += size
+        self.stub = data[start:]
+
+    def fill(self, data: bytes, start: int) -> int:
+        """Go on with the segment that is arriving. Gives where its part of the data ends."""
+        segment = self.segment
+        count = min(len(data) - start, len(segment) - self.filled)
+        segment[self.filled : self.filled + count] = memoryview(data)[start : start + count]
+        self.filled += count
+        if self.filled == len(segment):
+            self.segment = None
+            if self.segment_is_buffer:
+                self.buffers.append(segment.obj)
+            else:
+                self.take_batch(segment)
+        return start + count
+
+    def take_batch(self, data: Any) -> None:
+        if self.buffers:
+            buffers, self.buffers = self.buffers, []
+            self.wire.arrived.extend(loads(data, buffers=buffers))
+        else:
+            self.wire.arrived.extend(loads(data))

@@ -69,12 +69,6 @@ class Worker:
             system.processes, system.process = processes, self.setup.index
             self.join(system)
             await self.leaving.wait()
-        wire = self.node.wires.get(self.node.peer(PARENT))
-        if wire is not None:
-            wire.flush()
-            wire.sock.setblocking(True)
-            wire.on_writable()
-        self.node.close()
 
     def join(self, system: System) -> None:
         node = self.node = ProcessNode(system._started(), self.setup.index, self.setup.generation)

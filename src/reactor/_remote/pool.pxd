@@ -1,18 +1,55 @@
 cimport cython
 
+from reactor._core cimport primitives
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport Handler
-from reactor._core.message cimport Message
+from reactor._core.message cimport Message, ReplyCore
+from reactor._remote cimport inbound
+from reactor._remote.peer cimport Peer
 from reactor._remote.proxy cimport Forwarder, Proxy
+
+cdef double AHEAD, PATIENCE
+cdef Py_ssize_t MOST_AHEAD, MEMORY
+
+
+@cython.final
+cdef class Part:
+    cdef Proxy proxy
+    cdef Handler handler
+    cdef Py_ssize_t size, counted, left
+    cdef double since
+    cdef bint is_ahead, is_recalled
 
 
 cdef class FarPool(Forwarder):
-    cdef dict parts
+    cdef dict parts, costs
     cdef public bint blocking
+    cdef Py_ssize_t recalls
+    cdef object review_timer
 
-    @cython.locals(best=Proxy, part=Proxy, size=Py_ssize_t, room=Py_ssize_t)
-    cdef Proxy free_part(self, Handler handler)
+    @cython.locals(part=Part)
+    cpdef add_part(self, Proxy proxy, Py_ssize_t size)
+    @cython.locals(cost=double, room=Py_ssize_t)
+    cdef Py_ssize_t room_in(self, Part part, Handler handler) except -1
+    @cython.locals(best=Part, part=Part, proxy=Proxy, is_better=bint)
+    cdef Part free_part(self, Handler handler)
     @cython.locals(message=Message)
     cdef bint can_handle(self) except -1
-    @cython.locals(message=Message, part=Proxy)
+    @cython.locals(message=Message, handler=Handler, part=Part)
     cdef handle_next(self)
+    @cython.locals(now=double, seconds=double, cost=double, left=Py_ssize_t, count=Py_ssize_t)
+    cpdef credited(self, Part part)
+    cdef hold_if_stopping(self)
+    cdef review_later(self)
+    @cython.locals(part=Part)
+    cpdef review(self)
+    cdef recall(self, Part part)
+    cpdef recalled(self, Part part, ReplyCore answer)
+    @cython.locals(message=Message, reply=ReplyCore)
+    cdef requeue(self, Peer peer, number, Handler handler, payload)
+    @cython.locals(part=Part)
+    cpdef drop_resources(self)
+
+
+@cython.locals(message=Message)
+cpdef _hand_back(Cell cell, Peer peer, dict numbers, ReplyCore answer)

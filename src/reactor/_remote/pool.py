@@ -2,19 +2,44 @@
 
 The mailbox stays here. Each thread elsewhere has a part, which is an ordinary pool, and is sent a
 message only when it can start it. So none waits behind a slow one while a member is free.
+
+That costs a round trip, so a run of messages for a plain method that has proved quick is sent
+ahead. A part that then falls behind is asked to hand back those that it has not started.
 """
 
 from __future__ import annotations
 
+from asyncio import TimerHandle
+from functools import partial
 from typing import Any
 
-from reactor._core import lifecycle
+from reactor._core import calls, lifecycle, primitives
 from reactor._core.cell import Cell
-from reactor._core.handlers import Handler
+from reactor._core.handlers import ABSENT, Handler
 from reactor._core.life import life_of
-from reactor._core.message import Message
+from reactor._core.message import Message, ReplyCore
+from reactor._remote import inbound
 from reactor._remote import link as records
+from reactor._remote.peer import Peer
 from reactor._remote.proxy import Forwarder, Proxy
+
+AHEAD = 2e-3  # seconds of work that a part may be sent; an unknown method is taken to need it all
+MOST_AHEAD = 64  # messages
+MEMORY = 64  # about how many of a method's last messages make up its cost
+PATIENCE = 20e-3  # with a part that has been sent ahead
+
+
+class Part:
+    """What the pool knows of one."""
+
+    def __init__(self, proxy: Proxy, size: int) -> None:
+        self.proxy = proxy
+        self.size = size
+        self.handler: Handler | None = None  # of all that is in flight, if that is one plain method
+        self.counted = 0  # how many were in flight, as last seen
+        self.left = 0  # and after its last credit
+        self.since = 0.0  # its last credit, or the end of its idleness
+        self.is_ahead = self.is_recalled = False
 
 
 class FarPool(Forwarder):
@@ -22,23 +47,39 @@ class FarPool(Forwarder):
 
     def __init__(self, *args: Any) -> None:
         Cell.__init__(self, *args)
-        self.parts: dict[Proxy, int] = {}  # with their sizes; the one used longest ago first
+        self.parts: dict[Part, None] = {}  # the one used longest ago first
         self.blocking = False
+        self.costs: dict[Handler, float] = {}  # seconds a message, as seen from here
+        self.recalls = 0  # that have yet to be answered
+        self.review_timer: TimerHandle | None = None
 
-    def add_part(self, part: Proxy, size: int) -> None:
-        part.operation = records.JOB
-        part.on_credit = self.wake
-        self.parts[part] = size
+    def add_part(self, proxy: Proxy, size: int) -> None:
+        part = Part(proxy, size)
+        part.proxy.operation = records.JOB
+        part.proxy.on_credit = partial(self.credited, part)
+        self.parts[part] = None
 
-    def free_part(self, handler: Handler) -> Proxy | None:
-        best: Proxy | None = None
-        for part, size in self.parts.items():
-            if handler.reentrant or handler.batch_limit:
-                room = max(part.window, size)
-            else:  # a plain method keeps the other members on its thread from running too
-                room = size if handler.is_async or self.blocking else 1
-            is_open = part.peer.ready and not part.stopping and part.in_flight < room
-            if is_open and (best is None or part.in_flight < best.in_flight):
+    def room_in(self, part: Part, handler: Handler) -> int:
+        if handler.reentrant or handler.batch_limit:
+            return max(part.proxy.window, part.size)
+        if handler.is_async or self.blocking:
+            return part.size
+        # A plain method keeps the other members on its thread from running too.
+        if handler is not part.handler or self.thread.time - part.since > PATIENCE:
+            return 1
+        cost: float = self.costs.get(handler, AHEAD)
+        room: int = min(int(AHEAD / max(cost, AHEAD / MOST_AHEAD)), part.proxy.window)
+        # Topping it up after every credit would make ever smaller batches.
+        return room if room > 1 and part.left * 2 <= room else 1
+
+    def free_part(self, handler: Handler) -> Part | None:
+        best: Part | None = None
+        for part in self.parts:
+            proxy = part.proxy
+            if not proxy.peer.ready or proxy.stopping or part.is_recalled:
+                continue
+            is_better = best is None or proxy.in_flight < best.proxy.in_flight
+            if is_better and proxy.in_flight < self.room_in(part, handler):
                 best = part
         return best
 
@@ -50,10 +91,91 @@ class FarPool(Forwarder):
 
     def handle_next(self) -> None:
         message = self.mailbox.pop()
-        part: Proxy = self.free_part(message.handler)  # type: ignore[assignment]
+        handler = message.handler
+        part: Part = self.free_part(handler)  # type: ignore[assignment]
         self.parts[part] = self.parts.pop(part)
-        part.engage()
-        part.transmit(message)
+        if not part.proxy.in_flight:
+            is_plain = not (handler.is_async or handler.reentrant or handler.batch_limit)
+            part.handler = handler if is_plain and not self.blocking else None
+            part.left, part.since, part.is_ahead = 0, primitives.now(), False
+        elif handler is part.handler:
+            part.is_ahead = True
+            self.review_later()
+        else:
+            part.handler = None
+        part.proxy.engage()
+        part.proxy.transmit(message)
+        part.counted = part.proxy.in_flight
+        self.hold_if_stopping()
+
+    def credited(self, part: Part) -> None:
+        now, left = primitives.now(), part.proxy.in_flight
+        count, seconds = part.counted - left, now - part.since
+        part.counted, part.left, part.since = left, left, now
+        if part.handler is not None:
+            cost: float = self.costs.get(part.handler, AHEAD)
+            self.costs[part.handler] = cost + (seconds - cost * count) / max(count, MEMORY)
+        if part.is_ahead and left > 1 and seconds * left > PATIENCE * count:
+            self.recall(part)
+        self.wake()
+
+    # Taking back
+
+    def review_later(self) -> None:
+        if self.review_timer is None:
+            loop, context = self.thread.loop, self.thread.context
+            self.review_timer = loop.call_later(PATIENCE, self.review, context=context)
+
+    def review(self) -> None:
+        self.review_timer = None
+        for part in self.parts:
+            if part.is_ahead and part.proxy.in_flight > 1:
+                if primitives.now() - part.since > PATIENCE:
+                    self.recall(part)
+                else:
+                    self.review_later()
+
+    def recall(self, part: Part) -> None:
+        part.is_ahead = False
+        if self.steps is None and not part.proxy.stopping:
+            part.is_recalled = True
+            self.recalls += 1
+            answer = part.proxy.peer.request("hand_back", part.proxy.ident)
+            answer.subscribe(partial(self.recalled, part, answer))
+
+    def recalled(self, part: Part, answer: ReplyCore) -> None:
+        part.is_recalled = False
+        self.recalls -= 1
+        try:
+            jobs = answer.outcome()
+        except Exception:  # its process has ended, and the proxy has seen to them
+            jobs = []
+        for number, name, payload in reversed(jobs):
+            self.requeue(part.proxy.peer, number, inbound.handler_named(self, name), payload)
+        if life_of(self).ended:
+            self.refuse_queued()
+        self.hold_if_stopping()
+        self.wake()
+
+    def requeue(self, peer: Peer, number: int, handler: Handler, payload: Any) -> None:
+        message: Message | None = peer.asks.get(number) if number else Message.__new__(Message)
+        if message is None:  # given up meanwhile
+            return
+        message.prepare(handler, payload, ABSENT, (), self.host.context)
+        if number:
+            reply: ReplyCore = message  # type: ignore[assignment]
+            reply.recipient = self
+            peer.cancel(number)  # which also brings back its credit
+        self.mailbox.push_front(message)
+
+    def hold_if_stopping(self) -> None:
+        """A stop has not drained the mailbox while messages may yet come back to it."""
+        self.busy = self.recalls > 0 and self.stopping and not self.mailbox.size
+
+    def began_to_stop(self) -> None:
+        self.hold_if_stopping()
+
+    # As a parent
 
     def as_sibling(self) -> list[Cell]:
         return lifecycle.children_of(self)
@@ -72,5 +194,33 @@ class FarPool(Forwarder):
         Cell.child_ended(self, child)
 
     def drop_resources(self) -> None:
+        if self.review_timer is not None:
+            self.review_timer.cancel()
         for part in self.parts:
-            part.on_credit = None
+            part.proxy.on_credit = None
+
+
+def hand_back(node: Any, peer: Peer, ident: Any) -> Any:
+    """A service: give up the jobs that a part has not started, oldest first."""
+    cell: Cell | None = node.directory.cells.get(ident)
+    if cell is None:
+        return []
+    numbers = {reply: number for number, reply in peer.serving.items()}
+    return calls.call_on(cell.thread, partial(_hand_back, cell, peer, numbers))
+
+
+def _hand_back(cell: Cell, peer: Peer, numbers: dict[Any, int], answer: ReplyCore) -> None:
+    jobs = []
+    for message in cell.mailbox.take_all():
+        if message.is_unwanted():
+            continue
+        try:
+            payload = peer.encoding.pack_arguments(message.handler, message.arguments())
+        except TypeError:  # it could come here, but cannot go back
+            cell.mailbox.push(message)
+            continue
+        jobs.append((numbers.get(message, 0), message.handler.name, payload))
+        if type(message) is not ReplyCore:  # an ask has its credit when the pool cancels it
+            message.returned(None)
+    cell.settle()
+    answer.succeed(jobs)

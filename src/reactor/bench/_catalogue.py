@@ -53,8 +53,8 @@ def workloads() -> dict[str, Workload]:
         add(scaling.__name__.replace("_", "-"), scaling.__doc__, scaling, ("reactor", "one thread"))
     for across in (cores.ask_across, cores.tell_across):
         add(across.__name__.replace("_", "-"), across.__doc__, across, ("reactor", "uvloop"))
-    spread = processes.cpu_processes
-    add("cpu-processes", spread.__doc__, spread, ("reactor", "one process"))
+    for spread in (processes.cpu_processes, processes.cpu_process_pool):
+        add(spread.__name__.replace("_", "-"), spread.__doc__, spread, ("reactor", "one process"))
     between = [processes.ask_process, processes.ask_process_1000]
     between += [processes.array_process] if importlib.util.find_spec("numpy") else []
     for each in between:

@@ -93,15 +93,27 @@ def array_process(contender: str, settings: Settings) -> Sample:
     return uvloop.run(main())
 
 
-def cpu_processes(contender: str, settings: Settings) -> Sample:
-    """64 actors that compute for 50 µs a message, in two worker processes"""
+def _burn(is_pool: bool, contender: str, settings: Settings) -> Sample:
     count = 2 if contender == "reactor" else 0
 
     async def main() -> Sample:
         steps = steps_per_message()
         async with System(transport=settings.transport, processes=count) as system:
-            places = [index % count if count else None for index in range(BURNERS)]
-            refs = [system.spawn(Burner, process=place) for place in places]
+            if is_pool:
+                refs = [system.pool(Burner, size=2)] * BURNERS
+            else:
+                places = [index % count if count else None for index in range(BURNERS)]
+                refs = [system.spawn(Burner, process=place) for place in places]
             return await burn_rate(refs, steps, settings.seconds)
 
     return uvloop.run(main())
+
+
+def cpu_processes(contender: str, settings: Settings) -> Sample:
+    """64 actors that compute for 50 µs a message, in two worker processes"""
+    return _burn(False, contender, settings)
+
+
+def cpu_process_pool(contender: str, settings: Settings) -> Sample:
+    """the same work through a pool of two, with a member in each"""
+    return _burn(True, contender, settings)

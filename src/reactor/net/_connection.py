@@ -330,6 +330,8 @@ class Connection(Link):
             self.release(error)
 
     def failed(self, error: OSError) -> None:
+        if self.consumer is not None:
+            self.consumer.before_failure()
         # A peer that has ended its stream need not stay to hear our close_notify, nor one that
         # has all our bytes to answer them.
         parted = self.peer_ended and self.outbound.sent >= self.content_end >= 0

@@ -22,6 +22,9 @@ class Consumer(Runnable):
         """There is input, or room to write, or the link has closed."""
         raise NotImplementedError
 
+    def before_failure(self) -> None:
+        """An operation has failed, and the socket is about to be closed with what it holds."""
+
 
 class Link(Runnable):
     """Its `run` is the flush at the end of a turn."""

@@ -49,6 +49,11 @@ class Outbound(Tally):
                 self.rest.append(page)
                 fill(page, data, start)
 
+    def append_view(self, view: memoryview) -> None:
+        """Behind some other write: bytes that will not change, and at least one."""
+        self.size += len(view)
+        self.rest.append(view)
+
     def batch(self) -> list[bytes | memoryview]:
         self.lone_batch[0] = view_of(self.first, self.offset)
         if not self.rest:

@@ -1,0 +1,224 @@
+"""Links on each transport, and pools that send ahead over them."""
+
+import asyncio
+import os
+import random
+import signal
+import socket
+import time
+
+import numpy
+import pytest
+
+import process_support as there
+from process_support import Agent, Plain, Sink, WhoAmI, on_loop, until
+from reactor import ActorStopped, System
+from support import TRANSPORTS
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def shared(request):
+    threads = 2 if request.param == "epoll" else 1
+    with System(processes=2, transport=request.param, threads=threads) as system:
+        yield system
+
+
+def job(actor, gate=None, journal=None, item=None):
+    if gate is not None:
+        gate.with_suffix(".pid").write_text(str(os.getpid()))
+        Plain.wait_for_file(actor, gate)
+    if journal is not None:
+        journal.tell(Agent.note, item)
+    return os.getpid()
+
+
+def answer_and_die(actor, journal, gate):
+    journal.tell(Agent.note, bytes(150_000))
+    journal.tell(Agent.note, "last")
+    Plain.wait_for_file(actor, gate)
+    there.log(actor)  # which flushes
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@on_loop
+async def test_values_of_every_size_arrive_whole_and_in_order(shared):
+    agent, chance = shared.spawn(Agent, process=0), random.Random(1)
+    values = [chance.randbytes(int(2 ** chance.uniform(0, 19))) for _ in range(100)]
+    values += [bytearray(value) for value in values]
+    assert await asyncio.gather(*(agent.ask(Agent.note, value) for value in values)) == values
+    array = numpy.arange(3_000_000)
+    assert (await agent.ask(Agent.call, there.increment, array) == array + 1).all()
+    await agent.stop()
+
+
+@on_loop
+async def test_no_write_limit_cuts_off_a_busy_worker(shared, tmp_path):
+    sink, plain = shared.spawn(Sink, process=0, thread=0), shared.spawn(Plain, process=0, thread=0)
+    busy = plain.ask(Plain.wait_for_file, tmp_path / "go")
+    for _ in range(40):
+        sink.tell(Sink.take, bytes(2**20))
+        await asyncio.sleep(0)
+    (tmp_path / "go").touch()
+    await busy
+    assert await sink.ask(Sink.take, b"") == 40 * 2**20
+
+
+@on_loop
+async def test_a_call_that_blocks_runs_no_actor_and_loses_no_client(shared):
+    served = []
+
+    class Local(WhoAmI):
+        def on_open(self, channel):
+            served.append(channel)
+
+    server = await shared.listen(Local, "tcp://127.0.0.1:0")
+    with socket.create_connection(("127.0.0.1", server.port), 10) as client:
+        client.sendall(b"who\n")
+        for _ in range(5):
+            shared.spawn(Agent, process=1)
+        assert shared.threads > 1 or not served
+        client.setblocking(False)
+        assert int(await shared.loop.sock_recv(client, 100)) == os.getpid()
+    await server.close()
+
+
+def test_a_call_cannot_block_within_the_transport(logs):
+    logs.take("the codec factory")
+    errors = []
+
+    def codec():
+        try:
+            len(agents)
+        except RuntimeError as error:
+            errors.append(str(error))
+            raise
+
+    with System(processes=1) as system:
+        agents = system.entities(Agent)
+        server = system.listen(WhoAmI, "tcp://127.0.0.1:0", codec=codec).result()
+        with socket.create_connection(("127.0.0.1", server.port), 10) as client:
+            assert client.recv(1) == b""
+        assert "codec factory" in errors[0]
+        assert len(agents) == 0
+
+
+@pytest.mark.parametrize("name", TRANSPORTS)
+def test_what_a_worker_sent_before_its_death_survives_a_failed_write(name, logs, tmp_path):
+    logs.take("was killed by signal 9")
+    logs.take("held the loop")
+
+    async def main():
+        async with System(processes=1, transport=name) as system:
+            journal, agent = system.spawn(Agent), system.spawn(Agent, process=0)
+            pid = await agent.ask(Agent.pid)
+            last = agent.ask(Agent.call, answer_and_die, journal, tmp_path / "go")
+            await asyncio.sleep(0.02)
+            (tmp_path / "go").touch()
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            unheard = agent.ask(Agent.pid)
+            for reply in (last, unheard):
+                with pytest.raises(ActorStopped):
+                    await reply
+            assert (await journal.ask(Agent.notes))[1:] == ["last"]
+
+    asyncio.run(main())
+
+
+async def stuck_pool(system, gate, journal=None):
+    """A pool that has learnt that `call` is quick, with one member in a slow one."""
+    pool = system.pool(Agent, size=2)
+    await asyncio.gather(*(pool.ask(Agent.call, job) for _ in range(3000)))
+    slow = pool.ask(Agent.call, job, gate)
+    for item in range(200 if journal else 0):
+        pool.tell(Agent.call, job, None, journal, item)
+    return pool, slow
+
+
+async def left_behind(replies):
+    """Those that are pending once the free member has run out of work."""
+    await until(lambda: sum(not reply.done() for reply in replies) < 64)
+    await asyncio.sleep(0.06)  # past the pool's patience
+    return [reply for reply in replies if not reply.done()]
+
+
+@on_loop
+async def test_what_was_sent_ahead_of_a_slow_job_comes_back(shared, tmp_path, logs):
+    logs.take("held the loop")
+    pool, slow = await stuck_pool(shared, tmp_path / "go")
+    replies = [pool.ask(Agent.call, job) for _ in range(200)]
+    behind = await left_behind(replies)
+    urgent = await pool.ask(Agent.urgent, 1)
+    (tmp_path / "go").touch()
+    assert urgent is None
+    assert 1 < len(behind) < 64
+    stuck = await slow
+    assert set(await asyncio.gather(*behind)) - {stuck}
+    await asyncio.gather(*replies)
+    await pool.stop()
+
+
+@on_loop
+async def test_a_stop_waits_for_what_comes_back_and_each_runs_once(shared, tmp_path, logs):
+    logs.take("held the loop")
+    journal, lost = shared.spawn(Agent), shared.dead_letters.count
+    pool, slow = await stuck_pool(shared, tmp_path / "go", journal)
+    replies = [pool.ask(Agent.call, job, None, journal, item) for item in range(200, 210)]
+    await left_behind(replies)
+    stopped = pool.stop()
+    await asyncio.sleep(0.01)
+    (tmp_path / "go").touch()
+    await asyncio.gather(slow, stopped, *replies)
+    assert sorted(await journal.ask(Agent.notes)) == list(range(210))
+    assert shared.dead_letters.count == lost
+
+
+@on_loop
+async def test_an_ask_that_times_out_behind_a_slow_job_is_skipped(shared, tmp_path, logs):
+    logs.take("held the loop")
+    journal = shared.spawn(Agent)
+    pool, slow = await stuck_pool(shared, tmp_path / "go")
+    replies = [pool.ask(Agent.call, job, None, journal, item, timeout=0.3) for item in range(100)]
+    outcomes = await asyncio.gather(*replies, return_exceptions=True)
+    (tmp_path / "go").touch()
+    stuck = await slow
+    await pool.stop()
+    assert any(isinstance(each, TimeoutError) for each in outcomes)
+    assert stuck not in outcomes
+    answered = [item for item, each in enumerate(outcomes) if isinstance(each, int)]
+    assert sorted(await journal.ask(Agent.notes)) == answered
+
+
+def nap(actor):
+    time.sleep(0.003)
+
+
+@on_loop
+async def test_a_slow_method_is_never_sent_ahead(shared, tmp_path, logs):
+    logs.take("held the loop")
+    pool = shared.pool(Agent, size=2)
+    await asyncio.gather(*(pool.ask(Agent.call, nap) for _ in range(40)))
+    slow = pool.ask(Agent.call, job, tmp_path / "go")
+    pids = await asyncio.gather(*(pool.ask(Agent.call, job) for _ in range(20)))
+    (tmp_path / "go").touch()
+    assert await slow not in pids
+    await pool.stop()
+
+
+def test_a_pool_that_had_sent_ahead_survives_a_killed_worker(logs, tmp_path):
+    logs.take("was killed by signal 9")
+
+    async def main():
+        async with System(processes=2) as system:
+            pool, slow = await stuck_pool(system, tmp_path / "go")
+            replies = [pool.ask(Agent.call, job) for _ in range(200)]
+            behind = await left_behind(replies)
+            pid = await until(lambda: (tmp_path / "go.pid").read_text())
+            os.kill(int(pid), signal.SIGKILL)
+            for reply in (slow, *behind):
+                with pytest.raises(ActorStopped):
+                    await reply
+            pids = set()
+            while len(pids) < 2:
+                pids.add(await pool.ask(Agent.call, job))
+
+    asyncio.run(main())
