@@ -1,11 +1,13 @@
 """Links on each transport, and pools that send ahead over them."""
 
 import asyncio
+import itertools
 import os
 import random
 import signal
 import socket
 import time
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -24,9 +26,13 @@ def shared(request):
 
 
 def job(actor, gate=None, journal=None, item=None):
+    """Quick, until the actor has been held up at a gate."""
     if gate is not None:
+        actor.seen.append(gate)
         gate.with_suffix(".pid").write_text(str(os.getpid()))
         Plain.wait_for_file(actor, gate)
+    elif actor.seen:
+        time.sleep(0.002)
     if journal is not None:
         journal.tell(Agent.note, item)
     return os.getpid()
@@ -105,7 +111,6 @@ def test_a_call_cannot_block_within_the_transport(logs):
 @pytest.mark.parametrize("name", TRANSPORTS)
 def test_what_a_worker_sent_before_its_death_survives_a_failed_write(name, logs, tmp_path):
     logs.take("was killed by signal 9")
-    logs.take("held the loop")
 
     async def main():
         async with System(processes=1, transport=name) as system:
@@ -124,68 +129,62 @@ def test_what_a_worker_sent_before_its_death_survives_a_failed_write(name, logs,
     asyncio.run(main())
 
 
-async def stuck_pool(system, gate, journal=None):
-    """A pool that has learnt that `call` is quick, with one member in a slow one."""
-    pool = system.pool(Agent, size=2)
-    await asyncio.gather(*(pool.ask(Agent.call, job) for _ in range(3000)))
-    slow = pool.ask(Agent.call, job, gate)
-    for item in range(200 if journal else 0):
-        pool.tell(Agent.call, job, None, journal, item)
-    return pool, slow
+async def stuck_pool(system, folder, timeout=None):
+    """A pool that has sent asks and tells ahead, behind a job that waits for its gate.
 
-
-async def left_behind(replies):
-    """Those that are pending once the free member has run out of work."""
-    await until(lambda: sum(not reply.done() for reply in replies) < 64)
-    await asyncio.sleep(0.06)  # past the pool's patience
-    return [reply for reply in replies if not reply.done()]
-
-
-@on_loop
-async def test_what_was_sent_ahead_of_a_slow_job_comes_back(shared, tmp_path, logs):
-    logs.take("held the loop")
-    pool, slow = await stuck_pool(shared, tmp_path / "go")
-    replies = [pool.ask(Agent.call, job) for _ in range(200)]
-    behind = await left_behind(replies)
-    urgent = await pool.ask(Agent.urgent, 1)
-    (tmp_path / "go").touch()
-    assert urgent is None
-    assert 1 < len(behind) < 64
-    stuck = await slow
-    assert set(await asyncio.gather(*behind)) - {stuck}
-    await asyncio.gather(*replies)
-    await pool.stop()
+    On a crowded machine nothing may look quick, so it tries until that has happened.
+    """
+    for attempt in itertools.count():
+        pool, journal, gate = system.pool(Agent, size=2), system.spawn(Agent), folder / str(attempt)
+        for _ in range(10):
+            for reply in [pool.ask(Agent.call, job) for _ in range(100)]:
+                await reply
+        slow, asks = pool.ask(Agent.call, job, gate), []
+        for item in range(0, 200, 2):
+            asks.append(pool.ask(Agent.call, job, None, journal, item, timeout=timeout))
+            pool.tell(Agent.call, job, None, journal, item + 1)
+        await pool.ask(Agent.pid)  # another method: it goes last, to the member that is free
+        await asyncio.sleep(0.05)  # past the pool's patience
+        behind = [reply for reply in asks if not reply.done()]
+        if len(behind) > 4:
+            return SimpleNamespace(
+                pool=pool, journal=journal, gate=gate, slow=slow, asks=asks, behind=behind
+            )
+        gate.touch()
+        await asyncio.gather(slow, pool.stop(), *asks, return_exceptions=True)
 
 
 @on_loop
-async def test_a_stop_waits_for_what_comes_back_and_each_runs_once(shared, tmp_path, logs):
-    logs.take("held the loop")
-    journal, lost = shared.spawn(Agent), shared.dead_letters.count
-    pool, slow = await stuck_pool(shared, tmp_path / "go", journal)
-    replies = [pool.ask(Agent.call, job, None, journal, item) for item in range(200, 210)]
-    await left_behind(replies)
-    stopped = pool.stop()
+async def test_what_was_sent_ahead_of_a_slow_job_comes_back(shared, tmp_path):
+    stuck = await stuck_pool(shared, tmp_path)
+    await stuck.pool.ask(Agent.urgent, 1)
+    stuck.gate.touch()
+    assert len(stuck.behind) <= 32
+    assert set(await asyncio.gather(*stuck.behind)) - {await stuck.slow}
+    await stuck.pool.stop()
+    assert sorted(await stuck.journal.ask(Agent.notes)) == list(range(200))
+
+
+@on_loop
+async def test_a_stop_waits_for_what_comes_back(shared, tmp_path):
+    stuck, lost = await stuck_pool(shared, tmp_path), shared.dead_letters.count
+    stopped = stuck.pool.stop()
     await asyncio.sleep(0.01)
-    (tmp_path / "go").touch()
-    await asyncio.gather(slow, stopped, *replies)
-    assert sorted(await journal.ask(Agent.notes)) == list(range(210))
+    stuck.gate.touch()
+    await asyncio.gather(stuck.slow, stopped, *stuck.asks)
+    assert sorted(await stuck.journal.ask(Agent.notes)) == list(range(200))
     assert shared.dead_letters.count == lost
 
 
 @on_loop
-async def test_an_ask_that_times_out_behind_a_slow_job_is_skipped(shared, tmp_path, logs):
-    logs.take("held the loop")
-    journal = shared.spawn(Agent)
-    pool, slow = await stuck_pool(shared, tmp_path / "go")
-    replies = [pool.ask(Agent.call, job, None, journal, item, timeout=0.3) for item in range(100)]
-    outcomes = await asyncio.gather(*replies, return_exceptions=True)
-    (tmp_path / "go").touch()
-    stuck = await slow
-    await pool.stop()
-    assert any(isinstance(each, TimeoutError) for each in outcomes)
-    assert stuck not in outcomes
-    answered = [item for item, each in enumerate(outcomes) if isinstance(each, int)]
-    assert sorted(await journal.ask(Agent.notes)) == answered
+async def test_an_ask_that_times_out_behind_a_slow_job_is_skipped(shared, tmp_path):
+    stuck = await stuck_pool(shared, tmp_path, timeout=0.3)
+    outcomes = await asyncio.gather(*stuck.behind, return_exceptions=True)
+    stuck.gate.touch()
+    await asyncio.gather(stuck.slow, stuck.pool.stop())
+    assert {type(each) for each in outcomes} == {TimeoutError}
+    skipped = {2 * stuck.asks.index(reply) for reply in stuck.behind}
+    assert not skipped & set(await stuck.journal.ask(Agent.notes))
 
 
 def nap(actor):
@@ -193,8 +192,7 @@ def nap(actor):
 
 
 @on_loop
-async def test_a_slow_method_is_never_sent_ahead(shared, tmp_path, logs):
-    logs.take("held the loop")
+async def test_a_slow_method_is_never_sent_ahead(shared, tmp_path):
     pool = shared.pool(Agent, size=2)
     await asyncio.gather(*(pool.ask(Agent.call, nap) for _ in range(40)))
     slow = pool.ask(Agent.call, job, tmp_path / "go")
@@ -209,16 +207,14 @@ def test_a_pool_that_had_sent_ahead_survives_a_killed_worker(logs, tmp_path):
 
     async def main():
         async with System(processes=2) as system:
-            pool, slow = await stuck_pool(system, tmp_path / "go")
-            replies = [pool.ask(Agent.call, job) for _ in range(200)]
-            behind = await left_behind(replies)
-            pid = await until(lambda: (tmp_path / "go.pid").read_text())
+            stuck = await stuck_pool(system, tmp_path)
+            pid = await until(stuck.gate.with_suffix(".pid").read_text)
             os.kill(int(pid), signal.SIGKILL)
-            for reply in (slow, *behind):
+            for reply in (stuck.slow, *stuck.behind):
                 with pytest.raises(ActorStopped):
                     await reply
             pids = set()
             while len(pids) < 2:
-                pids.add(await pool.ask(Agent.call, job))
+                pids.add(await stuck.pool.ask(Agent.call, job))
 
     asyncio.run(main())
