@@ -128,8 +128,9 @@ class EntitiesCore:
 
     def _group_of(self, key: object) -> EntityGroup:
         # An integer is its own hash, and even ones must not all go to one of two threads.
-        mixed = (hash(key) & 0x7FFFFFFF) * 0x9E3779B1 >> 16 & 0xFFFF
-        return self._groups[mixed % len(self._groups)]
+        mixed = hash(key) & 0x7FFFFFFF
+        mixed = mixed * 0x61C88647 >> 15 & 0xFFFF
+        return self._groups[mixed * len(self._groups) >> 16]
 
     def __getitem__(self, key: Any) -> Any:
         if key is None:

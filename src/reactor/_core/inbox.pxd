@@ -1,6 +1,6 @@
 cimport cython
 
-cdef Py_ssize_t TRICKLE, BURST
+cdef Py_ssize_t TRICKLE, BURST, SKIPS
 
 
 cdef class Parcel:
@@ -13,7 +13,7 @@ cdef class Inbox:
     cdef object wake, acquire, release
     cdef list calls
     cdef readonly bint closed
-    cdef Py_ssize_t seen, last_size
+    cdef Py_ssize_t seen, last_size, looks_to_skip
     cdef bint draining, attended
 
     cpdef bint post(self, function, argument) except -1

@@ -9,6 +9,7 @@ from typing import Any
 from reactor._core.log import logger
 
 TRICKLE, BURST = 4, 2048  # lengths of `calls`
+SKIPS = 8
 
 
 class Parcel:
@@ -34,7 +35,7 @@ class Inbox:
         self.attended = (
             False  # the owner is looking at `calls` again and again, and needs no waking
         )
-        self.seen = self.last_size = 0
+        self.seen = self.last_size = self.looks_to_skip = 0
         self.emptied = Event()
 
     def use_lock(self, lock: Any) -> None:
@@ -69,6 +70,10 @@ class Inbox:
         A burst is left to grow. Taking it as it comes would have two cores fight for the same
         cache lines at every message.
         """
+        if self.last_size > TRICKLE:  # even a look takes a cache line from the sender
+            self.looks_to_skip = (self.looks_to_skip or SKIPS) - 1
+            if self.looks_to_skip:
+                return False
         size, seen = len(self.calls), self.seen
         self.seen = size
         return size > 0 and (size == seen or size >= BURST or max(size, self.last_size) <= TRICKLE)

@@ -4,7 +4,7 @@ from reactor._core cimport primitives
 from reactor._core.inbox cimport Inbox
 from reactor._core.long_waits cimport LongWaits
 
-cdef double ACTOR_SLICE, PHASE_BUDGET, STAY_AWAKE
+cdef double ACTOR_SLICE, PHASE_BUDGET, STAY_AWAKE, PEER_WAKES
 cdef bint FREE_THREADED
 cdef object Task, current_task
 

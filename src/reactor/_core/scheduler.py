@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 ACTOR_SLICE = 100e-6  # also the least that state actors get in a turn
 PHASE_BUDGET = 500e-6  # for channel actors, state actors without I/O, and hand-offs outside a turn
 STAY_AWAKE = 30e-6
+PEER_WAKES = 90e-6  # so much longer after a post, as its sender may be asleep when we answer
 NAPS_AFTER_VAIN_WAIT = 64
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
@@ -235,7 +236,7 @@ class ActorThread:
             self.inbox.attend(False)
 
     def on_inbox(self) -> None:
-        brisk = primitives.now() - self.io_ended < 2 * STAY_AWAKE  # each end had to be woken
+        brisk = primitives.now() - self.io_ended < STAY_AWAKE
         self.in_turn = True  # a turn follows, so the calls need not ask for one
         try:
             self.inbox.drain()
@@ -245,6 +246,7 @@ class ActorThread:
             self.turn(False)
         if FREE_THREADED:  # else staying awake would keep the GIL from the thread that posts
             self.turn_ended(brisk)
+            self.io_ended += PEER_WAKES
 
     def on_requested_turn(self) -> None:
         self.turn_requested = False

@@ -93,7 +93,7 @@ class Copies:
     def __init__(self, node: Node, keeper: Peer) -> None:
         self.node = node
         self.keeper = keeper
-        self.subscriptions: Subscriptions = {}
+        self.subscriptions: Subscriptions = Subscriptions()
         self.fetches: OrderedDict[Hashable, Any] = OrderedDict()  # the reply to each
         node.services["subscription"] = self.change
 

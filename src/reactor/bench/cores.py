@@ -44,23 +44,32 @@ def steps_per_message() -> int:
 
 
 async def burn_rate(refs: list[Any], steps: int, seconds: float) -> Sample:
-    handled = 0
+    """Two rounds are under way at a time, so that no core waits for the sender between them."""
+    size = len(refs) * MESSAGES_EACH
 
-    async def batch() -> None:
-        nonlocal handled
+    def start_round() -> list[Any]:
         for _ in range(MESSAGES_EACH - 1):
             for ref in refs:
                 ref.tell(Burner.burn, steps)
-        replies = [ref.ask(Burner.burn, steps) for ref in refs]
-        handled += len(replies) * MESSAGES_EACH
+        return [ref.ask(Burner.burn, steps) for ref in refs]
+
+    async def finish_round(replies: list[Any], number: int) -> None:
         await asyncio.sleep(0)
         counts = await asyncio.gather(*replies)
         if len(set(refs)) > 1:
-            expect(sum(counts), handled)
-        else:  # a pool, whose members count apart
-            expect(handled // 2 - BURNERS <= max(counts) <= handled, True)
+            expect(sum(counts), number * size)
+        else:  # a pool of two, whose members count apart
+            expect(number * size // 2 - BURNERS <= max(counts) <= (number + 1) * size, True)
 
-    return Sample(await rate(batch, len(refs) * MESSAGES_EACH, seconds))
+    await finish_round(start_round(), 1)  # warm up
+    start, rounds = time.perf_counter(), 1
+    replies = start_round()
+    while time.perf_counter() - start < seconds:
+        earlier, replies = replies, start_round()
+        rounds += 1
+        await finish_round(earlier, rounds)
+    await finish_round(replies, rounds + 1)
+    return Sample(rounds * size / (time.perf_counter() - start))
 
 
 def _burn(layout: str, contender: str, settings: Settings) -> Sample:
@@ -120,7 +129,15 @@ def _across(tells: int, contender: str, settings: Settings) -> Sample:
                 total += tells + 1
                 expect(await ask(), total)
 
-        return Sample(await rate(batch, tells + 1 if tells else BATCH, settings.seconds))
+        value = await rate(batch, tells + 1 if tells else BATCH, settings.seconds)
+        if tells:
+            return Sample(value)
+        latencies = []
+        for _ in range(BATCH):
+            start = time.perf_counter()
+            await ask()
+            latencies.append(time.perf_counter() - start)
+        return Sample.with_latencies(value, latencies)
 
     async def with_actors() -> Sample:
         async with System(transport=settings.transport, threads=2) as system:
