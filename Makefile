@@ -22,10 +22,11 @@ run: $(VENV)/installed
 test: test-compiled test-interpreted test-tooling
 
 test-compiled: $(VENV)/extra-test
-	REACTOR_PURE=0 $(PYTEST) -m "not tooling"
+	REACTOR_PURE=0 $(PYTEST) -m "not tooling" $(PYTEST_ARGS)
 
+# On one loop, and without the plugins, which have no interpreted form.
 test-interpreted: $(VENV)/extra-test
-	REACTOR_PURE=1 $(PYTEST) -m "not tooling"
+	REACTOR_PURE=1 $(PYTEST) -m "not tooling" -k "not (asyncio or epoll or uring)"
 
 test-tooling: $(VENV)/extra-test $(VENV)/extra-tooling
 	REACTOR_PURE=0 $(PYTEST) -m tooling

@@ -13,6 +13,7 @@ from support import Counter, python
 BRIEF = ["-m", "reactor", "bench", "--seconds", "0.02", "--rounds", "1"]
 
 
+@pytest.mark.tooling
 @pytest.mark.parametrize("name", bench.workloads())
 def test_each_workload_reports_each_contender(name):
     done = python(*BRIEF, "--json", "--transport", "nio", name)

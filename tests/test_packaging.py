@@ -38,7 +38,7 @@ def checkout(tmp_path):
 @pytest.fixture
 def clean_python(tmp_path):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    return lambda *arguments: run(tmp_path / "env/bin/python", *arguments, cwd=tmp_path)
+    return lambda *args, **env: run(tmp_path / "env/bin/python", *args, cwd=tmp_path, **env)
 
 
 def test_wheels_and_sdists_and_each_plugin_switching_the_transport(
@@ -69,8 +69,9 @@ def test_a_git_url(checkout, clean_python):
     url = f"git+{checkout.as_uri()}"
     best = list_transports()[0].name
     plugin = [f"{url}#subdirectory=src/transports/{best}"] if best in PLUGINS else []
-    clean_python("-m", "pip", "install", url, *plugin)
-    assert clean_python("-c", STATE) == f"True {best}\n"
+    # The other test compiles the core; here only the plugin is.
+    clean_python("-m", "pip", "install", url, *plugin, REACTOR_PURE="1")
+    assert clean_python("-c", STATE) == f"False {best}\n"
 
 
 def test_a_failed_compile_fails_the_build_and_a_pure_build_needs_none(checkout):

@@ -99,10 +99,10 @@ async def state_messages_per_channel_message(io_ratio):
             system.spawn(Restless, tally).tell(Restless.again, 20e-6)
             assert await server.workers[0].ask(Laborious.count) < 5000  # its mailbox is served too
             await enough.wait()
-            # The median over short stretches, so that being descheduled now and then is no matter.
-            marks = tally["marks"][:5000:100]
-            shares = [(after - before) / 100 for before, after in itertools.pairwise(marks)]
-            return statistics.median(shares)
+            # The median over single turns, so that being descheduled now and then is no matter.
+            turns = [(mark, len(list(run))) for mark, run in itertools.groupby(tally["marks"])]
+            pairs = itertools.pairwise(turns)
+            return statistics.median((after - mark) / count for (mark, count), (after, _) in pairs)
 
 
 @pytest.mark.parametrize(("io_ratio", "least", "most"), [(20, 2, 8), (50, 0.5, 2), (80, 0.1, 0.5)])
