@@ -26,7 +26,7 @@ test-compiled: $(VENV)/extra-test
 
 # On one loop, and without the plugins, which have no interpreted form.
 test-interpreted: $(VENV)/extra-test
-	REACTOR_PURE=1 $(PYTEST) -m "not tooling" -k "not (asyncio or epoll or uring)"
+	REACTOR_PURE=1 $(PYTEST) -m "not tooling" -k "not asyncio" --reactor-transport nio
 
 test-tooling: $(VENV)/extra-test $(VENV)/extra-tooling
 	REACTOR_PURE=0 $(PYTEST) -m tooling
