@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy
 import pytest
@@ -130,10 +131,12 @@ def test_what_a_worker_sent_before_its_death_survives_a_failed_write(name, logs,
 
 
 async def stuck_pool(system, folder, timeout=None):
-    """A pool that has sent asks and tells ahead, behind a job that waits for its gate.
+    """A pool that has sent asks and tells ahead, behind a job that waits for its gate."""
+    with mock.patch("reactor._remote.pool.AHEAD", 0.5):  # on a crowded machine nothing looks quick
+        return await try_until_stuck(system, folder, timeout)
 
-    On a crowded machine nothing may look quick, so it tries until that has happened.
-    """
+
+async def try_until_stuck(system, folder, timeout):
     for attempt in itertools.count():
         pool, journal, gate = system.pool(Agent, size=2), system.spawn(Agent), folder / str(attempt)
         for _ in range(10):

@@ -8,7 +8,7 @@ from reactor._remote cimport inbound
 from reactor._remote.peer cimport Peer
 from reactor._remote.proxy cimport Forwarder, Proxy
 
-cdef double AHEAD, PATIENCE
+cdef double PATIENCE
 cdef Py_ssize_t MOST_AHEAD, MEMORY
 
 
