@@ -1,17 +1,11 @@
 """An async handler is ordinary asyncio code."""
 
 import asyncio
-import glob
-import os
-import shutil
-import subprocess
-import tempfile
 
 import aiohttp
 import anyio
 import asyncpg
 import httpx
-import pytest
 from aiohttp import web
 
 from support import Counter, Recorder, outcome
@@ -75,28 +69,6 @@ async def test_httpx_and_aiohttp_call_a_web_app_that_asks_an_actor(system):
     assert await ref.ask(Recorder.run, with_httpx) == 1
     assert await ref.ask(Recorder.run, with_aiohttp) == 2
     await runner.cleanup()
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """The directory of a private server's socket."""
-    path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
-    pg_ctl = shutil.which("pg_ctl", path=path)
-    if pg_ctl is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
-    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        if user:
-            shutil.chown(home, user)
-
-        def control(*arguments):
-            command = [pg_ctl, "-s", "-D", f"{home}/data", *arguments]
-            subprocess.run(command, user=user, cwd=home, check=True)
-
-        control("init", "-o", "--no-sync --auth=trust --username=test")
-        control("start", "-l", f"{home}/log", "-o", f"-c listen_addresses= -k {home}")
-        yield home
-        control("stop", "-m", "immediate")
 
 
 async def test_asyncpg_across_hooks_and_handlers(system, postgres):

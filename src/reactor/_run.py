@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from reactor._core import forking
 from reactor._core.crew import new_runner
@@ -16,6 +16,9 @@ from reactor._core.life import Crash
 from reactor._core.supervision import Restart
 from reactor._system import System
 from reactor.transport import TransportFactory
+
+if TYPE_CHECKING:
+    from reactor.store import Storage
 
 R = TypeVar("R")
 
@@ -27,6 +30,7 @@ class Options(TypedDict, total=False):
     pin: bool
     processes: int
     process_restart: Restart | None
+    store: "str | Storage | None"
     io_ratio: int
     grace: float
     on_crash: Callable[[Crash], object] | None

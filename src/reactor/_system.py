@@ -13,6 +13,7 @@ from reactor._core import affinity, calls, forking, spawning
 from reactor._core.actor import Actor
 from reactor._core.crew import MAX_THREADS, Crew
 from reactor._core.dead_letters import DeadLetters
+from reactor._core.handlers import extension_of
 from reactor._core.life import Crash
 from reactor._core.ref import Ref
 from reactor._core.reply import Reply
@@ -32,6 +33,7 @@ from reactor.transport._discovery import TransportChoice
 
 if TYPE_CHECKING:
     from reactor._core.actor import Options
+    from reactor.store import Storage, Store
 
 MAX_PROCESSES = 256
 
@@ -48,7 +50,7 @@ class System:
     the percentage of a busy thread that goes to I/O and channel actors. `grace` is how many seconds
     a stop may take before it cancels what is left. `on_crash` is called, on the system's first
     thread, for every crash. `processes` is how many workers to start, and `process_restart` limits
-    how often one that dies is replaced.
+    how often one that dies is replaced. `store` is where durable actors and tables are kept.
     """
 
     __module__ = "reactor"
@@ -62,6 +64,7 @@ class System:
         pin: bool = False,
         processes: int = 0,
         process_restart: Restart | None = None,
+        store: str | Storage | None = None,
         io_ratio: int = 50,
         grace: float = 10.0,
         on_crash: Callable[[Crash], object] | None = None,
@@ -95,6 +98,11 @@ class System:
         self._entities: dict[object, tuple[Entities[Any], Settings]] = {}
         self.locks = Locks(lambda: self._started().caller())
         self._own_thread: SystemThread | None = None
+        self._store: Store | None = None
+        if store is not None:
+            from reactor.store import Store  # an extra, and slow to import
+
+            self._store = Store(self, store)
 
     @property
     def transport(self) -> str:
@@ -112,6 +120,13 @@ class System:
         if self._tasks is None:
             raise _not_running()
         return self._tasks
+
+    @property
+    def store(self) -> Store:
+        """Tables, and transactions over them."""
+        if self._store is None:
+            raise RuntimeError('this System has no store; pass one, as store="sqlite:///app.db"')
+        return self._store
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -243,12 +258,16 @@ class System:
         self._only_root = runtime.root if self.threads == 1 else None
         self._tasks = Tasks(self.loop, self._share, partial(affinity.restore, cores))
         forking.in_child.add(self._tasks._dispatcher.abandon)
-        if self.processes:
-            try:
+        try:
+            if self._store is not None:
+                await self._store._open()
+            if self.processes:
                 await self._start_workers(cores)
-            except BaseException:
-                await self.__aexit__()
-                raise
+            if self._store is not None:
+                self._store._serve()
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -256,6 +275,8 @@ class System:
         if runtime.thread.forked:
             return
         self.tasks._stop_scheduling()
+        if self._store is not None:
+            self._store._stop_delivering()
         end = runtime.thread.clock() + self._grace
         try:
             await runtime.shut_down()
@@ -263,8 +284,12 @@ class System:
             end = 0
             raise
         finally:  # after the actors, which may start tasks until their last moment
-            await self.tasks._close(max(end - runtime.thread.clock(), 0))
-            forking.in_child.discard(self.tasks._dispatcher.abandon)
+            try:
+                await self.tasks._close(max(end - runtime.thread.clock(), 0))
+                forking.in_child.discard(self.tasks._dispatcher.abandon)
+            finally:
+                if self._store is not None:
+                    await self._store._close()
 
     def __enter__(self) -> Self:
         thread = SystemThread(self)
@@ -297,6 +322,7 @@ class System:
             "io_ratio": self._io_ratio,
             "grace": self._grace,
             "processes": self.processes,
+            "store": self._store and self._store._for_worker(),
         }
         self._placement = placement = ProcessPlacement(self._runtimes, self.locks)
         await placement.start(options, self._process_restart, cores)
@@ -319,6 +345,7 @@ class System:
             if idle is not None and not calls.check_seconds("idle", idle):
                 raise ValueError("idle must be more than 0 seconds")
             made = self._placed().entities(cls, settings)
+            extension_of(cls).on_entities(self, cls)
             self._entities.setdefault(cls, made)  # another thread may have been first
         return self._entities[cls]
 

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,16 +13,29 @@ from rich.text import Text
 from reactor import TransportError, bench
 from reactor.transport import choose_transport, list_transports
 
+STORE_ACTIONS = {
+    "tables": "list the tables and their sizes",
+    "dump": "print records as JSON Lines",
+    "load": "store the records of a dump; the program must be stopped",
+    "reminders": "list the pending reminders",
+    "tells": "list the durable tells that have yet to take effect",
+    "failed": "list the tells and reminders that kept failing",
+    "retry": "have the failed ones tried again; the program must be stopped",
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="reactor", description="Tools for Reactor.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("transports", help="list the installed transports and the one in use")
     bench.add_arguments(commands.add_parser("bench", help="time Reactor beside asyncio and uvloop"))
+    _add_store_arguments(commands.add_parser("store", help="list, dump and load what is stored"))
     arguments = parser.parse_args(argv)
     try:
         if arguments.command == "transports":
             _show_transports()
+        elif arguments.command == "store":
+            return _run_store(arguments)
         else:
             bench.run(bench.workloads(), arguments)
     except (TransportError, bench.BenchError) as error:
@@ -29,6 +43,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    return 0
+
+
+def _add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    for name, summary in STORE_ACTIONS.items():
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.add_argument("url", metavar="URL", help="sqlite:///app.db or postgresql://...")
+        what, default = ("FILE", "standard input") if name == "load" else ("TABLE", "all")
+        action.add_argument("names", nargs="*", metavar=what, help=f"default: {default}")
+
+
+def _run_store(arguments: argparse.Namespace) -> int:
+    try:
+        from reactor.store import StoreError, _command  # an extra
+    except ImportError as error:
+        print(f"reactor: {error}", file=sys.stderr)
+        return 1
+    try:
+        _command.run(arguments.action, arguments.url, arguments.names)
+        sys.stdout.flush()
+    except StoreError as error:
+        print(f"reactor: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as in `| head`; Python would try to flush again at its exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0
 
 

@@ -61,6 +61,8 @@ cdef class Cell(Runner):
     cpdef refuse_queued(self)
     cpdef refuse_if_wanted(self, Message message)
     @cython.locals(message=Message)
+    cdef Message own_message(self)
+    @cython.locals(message=Message)
     cpdef stash_running(self)
     @cython.locals(message=Message)
     cpdef unstash(self)

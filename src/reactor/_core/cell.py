@@ -97,7 +97,7 @@ class Cell(Runner):
 
     def resolve(self, method: object, is_current: bool) -> Handler:
         handler = self.last_handler if is_current else None
-        if handler is None or handler.function is not method:
+        if handler is None or handler.method is not method:
             handler = self.kind.resolve(method)
             if is_current:
                 self.last_handler = handler
@@ -294,7 +294,8 @@ class Cell(Runner):
 
     # The stash
 
-    def stash_running(self) -> None:
+    def own_message(self) -> Message | None:
+        """The one whose handler is calling, if that is of this actor."""
         message = self.current
         if message is None or (
             message.runner is not None and (message.task is None or isinstance(message.task, Task))
@@ -302,6 +303,10 @@ class Cell(Runner):
             message = self.thread.running_message()
             if message is not None and message.runner is not self:
                 message = None
+        return message
+
+    def stash_running(self) -> None:
+        message = self.own_message()
         if message is None or message.handler.is_hook or type(message) is Batch:
             raise RuntimeError("only a handler can stash, and only its own single message")
         if self.stash is not None and len(self.stash) >= self.mailbox.capacity:

@@ -9,6 +9,8 @@ cdef class EntityGroup(Cell):
     cdef readonly dict entities
     cdef public SpawnOptions options
     cdef public object idle
+    cdef public Py_ssize_t most_resting
+    cdef bint sweeps_soon
     cdef object resting, sweep_timer
 
     @cython.locals(cell=Cell)

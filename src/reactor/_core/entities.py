@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from asyncio import TimerHandle
 from collections import OrderedDict
 from typing import Any
 
 from reactor._core import lifecycle, spawning
 from reactor._core.cell import Cell
+from reactor._core.handlers import extension_of
 from reactor._core.spawning import SpawnOptions
 
 IN_TRANSIT = 1_000_000  # tells from other threads to entities that do not exist yet
@@ -17,6 +19,7 @@ PUT_AWAY_AT_ONCE = 256
 class EntityGroup(Cell):
     options: SpawnOptions
     idle: float | None
+    most_resting: int  # beyond these, the longest idle are put away early
 
     def __init__(self, *args: Any) -> None:
         Cell.__init__(self, *args)
@@ -24,6 +27,7 @@ class EntityGroup(Cell):
         self.children = self.entities
         self.resting: OrderedDict[Cell, float] = OrderedDict()  # longest first, and since when
         self.sweep_timer: TimerHandle | None = None
+        self.sweeps_soon = False
 
     def find(self, key: object) -> Cell | None:
         return self.entities.get(key)
@@ -51,10 +55,14 @@ class EntityGroup(Cell):
         if child.steps is None and not child.stopping:
             self.resting[child] = self.thread.clock()
             self.resting.move_to_end(child)
-            if self.sweep_timer is None:
+            if not self.sweeps_soon and len(self.resting) > self.most_resting:
+                self.drop_resources()
+                self.sweep_later(0)
+            elif self.sweep_timer is None:
                 self.sweep_later(self.idle or 0)
 
     def sweep_later(self, seconds: float) -> None:
+        self.sweeps_soon = seconds == 0 or len(self.resting) > self.most_resting
         # At least a millisecond, which uvloop would otherwise round down to a spin.
         self.sweep_timer = self.thread.loop.call_later(
             max(seconds, 0.001), self.sweep, context=self.thread.context
@@ -65,10 +73,12 @@ class EntityGroup(Cell):
         now = self.thread.clock()
         for _ in range(PUT_AWAY_AT_ONCE):
             if not self.resting:
-                self.sweep_timer = None
+                self.sweep_timer, self.sweeps_soon = None, False
                 return
             cell, since = next(iter(self.resting.items()))
             time_left = since + (self.idle or 0) - now
+            if len(self.resting) > self.most_resting:
+                time_left = min(time_left, since - now)
             if time_left > 1e-9:
                 self.sweep_later(time_left)
                 return
@@ -76,7 +86,8 @@ class EntityGroup(Cell):
             if not cell.is_free() or cell.overlapping:
                 continue  # it reports again when it rests
             if is_held(cell):
-                self.resting[cell] = now
+                # In a crowd, a second later, or held ones would be looked at without end.
+                self.resting[cell] = now + (len(self.resting) >= self.most_resting)
             else:
                 lifecycle.put_away(cell)
         self.sweep_later(0)
@@ -111,9 +122,11 @@ def new_group(
     if options.restart is not None and options.restart.takes_siblings():
         raise ValueError(f"entities are independent and cannot use {options.restart.strategy!r}")
     spawning.check_room(parent, None)
+    default_idle, most_resting = extension_of(cls).entity_limits(parent.host.system, cls)
     group: Any = spawning.new_child(parent, EntityGroup, kind, args, None, SpawnOptions(IN_TRANSIT))
     group.options = options
-    group.idle = idle
+    group.idle = default_idle if idle is None else idle
+    group.most_resting = sys.maxsize if most_resting is None else most_resting
     return group
 
 

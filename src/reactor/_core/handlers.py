@@ -39,14 +39,40 @@ def built_in(method: F) -> F:
     return method
 
 
+class Extension:
+    """Changes how the actors of a class run. The class has it as its `__extension__`."""
+
+    __module__ = "reactor.extension"
+
+    def wrap(self, cls: Any, name: str, method: Any, reentrant: bool) -> Callable[..., Any]:
+        """What to call, with the actor and the arguments, in place of a handler or a hook."""
+        return method  # type: ignore[no-any-return]
+
+    def entity_limits(self, system: Any, cls: Any) -> tuple[float | None, int | None]:
+        """The default for `idle`, and how many idle entities one thread keeps awake at most."""
+        return None, None
+
+    def on_entities(self, system: Any, cls: Any) -> None:
+        """This process has got the class's entities. An exception goes to the caller."""
+
+
+PLAIN = Extension()
+
+
 class Handler:
     def __init__(
-        self, name: str, function: Callable[..., Any], exclusive: bool = True, is_hook: bool = False
+        self,
+        name: str,
+        method: Callable[..., Any],
+        exclusive: bool = True,
+        is_hook: bool = False,
+        cls: type | None = None,
     ) -> None:
-        priority, reentrant, batch_limit = getattr(function, "_reactor_options", (0, False, 0))
+        priority, reentrant, batch_limit = getattr(method, "_reactor_options", (0, False, 0))
         self.name = name
-        self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.method = method
+        self.function = extension_of(cls).wrap(cls, name, method, reentrant)
+        self.is_async = inspect.iscoroutinefunction(self.function)
         self.is_hook = is_hook
         self.suspends = False  # it did the last time; a hint, which any thread may set
         self.seconds = -1.0  # what it takes on average, if it is of a stealable actor; a hint too
@@ -73,7 +99,9 @@ class ActorType:
         function = getattr(self.cls, name)
         if hasattr(function, "_reactor_options"):
             raise TypeError(f"{self.cls.__name__}.{name} is a hook and takes no handler options")
-        return None if function in _idle_hooks else Handler(name, function, exclusive, True)
+        if function in _idle_hooks:
+            return None
+        return Handler(name, function, exclusive, True, self.cls)
 
     def resolve(self, method: object) -> Handler:
         handler = self.messages.get(method)
@@ -113,8 +141,8 @@ class ActorType:
                 f"{actor}.{name} is a generator, whose body would run outside the actor"
             )
         handler = self.by_name.get(name)  # one per name: a batch is a run of the same handler
-        if handler is None or handler.function is not function:
-            handler = self.by_name[name] = Handler(name, function)
+        if handler is None or handler.method is not function:
+            handler = self.by_name[name] = Handler(name, function, cls=self.cls)
         return handler
 
     def require_no_loop(self, option: str) -> None:
@@ -125,6 +153,10 @@ class ActorType:
                 raise TypeError(
                     f"{option}=True needs plain methods, and {self.cls.__name__}.{name} is async"
                 )
+
+
+def extension_of(cls: type | None) -> Extension:
+    return getattr(cls, "__extension__", PLAIN)
 
 
 def _is_hook(cls: type, name: str) -> bool:

@@ -28,7 +28,7 @@ cdef class Message(Parcel):
     cdef object context
     cdef Message next
     cdef readonly bint interrupted
-    cdef bint stashed, unstashed
+    cdef bint stashed, unstashed, deferred
     cdef double interrupted_at
     cdef readonly Recipient runner
     cdef object task

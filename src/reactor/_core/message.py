@@ -62,6 +62,7 @@ class Message(Parcel):
     interrupted_at: float
     stashed: bool  # its handler has asked for it to be kept
     unstashed: bool  # and `unstash` has been called since
+    deferred: bool  # an `Answer` has taken over
     # While its handler is async and under way:
     runner: Recipient | None  # before that, for a tell in an inbox, whom it is for
     task: Any
@@ -158,6 +159,8 @@ class ReplyCore(Message):
             return f"the stop of {self.recipient}"
         if self.handler is None:
             return "an operation" if self.recipient is None else f"an ask on {self.recipient}"
+        if self.recipient is None:
+            return f"ask {self.handler.name}"
         return f"{'ask' if self.is_ask else 'send'} {self.handler.name} to {self.recipient}"
 
     def __repr__(self) -> str:

@@ -1,9 +1,12 @@
+from reactor._core cimport holding, special
 from reactor._core.cell cimport Cell
 
 
 cdef class RefCore:
     cdef Cell _cell
     cdef object _key
+
+    cdef _hold(self, method, tuple args)
 
 
 cdef tuple address_of(RefCore ref)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, lifecycle
+from reactor._core import calls, holding, lifecycle, special
 from reactor._core.cell import Cell
 from reactor._core.handlers import ABSENT
 from reactor._core.message import ReplyCore
@@ -17,7 +17,10 @@ class RefCore:
 
     def tell(self, method: Any, first: Any = ABSENT, second: Any = ABSENT, /, *rest: Any) -> None:
         """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
-        self._cell.tell(self._key, method, first, second, rest)
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            self._hold(method, _joined(first, second, rest))
+        else:
+            self._cell.tell(self._key, method, first, second, rest)
 
     def send(
         self,
@@ -29,6 +32,8 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            return self._hold(method, _joined(first, second, rest))
         return self._cell.request(self._key, method, first, second, rest, timeout, False)
 
     def ask(
@@ -41,7 +46,20 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            return holding.without_outbox(self.ask, (method, first, second, *rest), timeout)
         return self._cell.request(self._key, method, first, second, rest, timeout, True)
+
+    def _hold(self, method: object, args: tuple[Any, ...]) -> Any:
+        """The outbox always has room, so the reply of a send is over."""
+        kind = self._cell.kind
+        handler = kind.resolve(method)
+        if handler.batch_limit:
+            special.check_batch_arguments(handler, args)
+        holding.open_outbox().hold_tell(holding.Tell(self, kind.cls, self._key, handler, args))
+        reply = ReplyCore(self._cell.thread)
+        reply.succeed(None)
+        return reply
 
     def stop(self, *, grace: float | None = None) -> Any:
         """Refuse new messages, handle those queued, stop the children and run `on_stop`.
@@ -70,6 +88,10 @@ class RefCore:
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self} names an actor in this process and cannot be pickled")
+
+
+def _joined(first: object, second: object, rest: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([each for each in (first, second) if each is not ABSENT]) + rest
 
 
 def address_of(ref: RefCore) -> tuple[Cell, object]:

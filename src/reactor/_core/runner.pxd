@@ -49,8 +49,10 @@ cdef class Runner(Recipient):
     @cython.locals(message=Message)
     cpdef on_task_done(self, task)
     @cython.final
-    @cython.locals(batch=Batch)
     cdef handler_returned(self, Message message, value)
+    @cython.final
+    @cython.locals(batch=Batch)
+    cdef conclude(self, Message message, value)
     cdef handler_failed(self, Message message, error)
     @cython.locals(batch=Batch)
     cdef give_back(self, Message message, reason, error)

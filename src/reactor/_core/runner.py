@@ -248,7 +248,11 @@ class Runner(Recipient):
                 message.next = thread.spare_message
                 thread.spare_message = message
                 thread.spare_count += 1
-        elif type(message) is Batch:
+        elif not message.deferred:
+            self.conclude(message, value)
+
+    def conclude(self, message: Message, value: object) -> None:
+        if type(message) is Batch:
             batch = message
             objection = batch.objection_to(value)
             if objection is None:

@@ -29,6 +29,7 @@ cdef class RunQueue:
 @cython.final
 cdef class ActorThread:
     cdef public object dead_letters
+    cdef dict owed
     cdef readonly object loop, io, context, operations, clock
     cdef readonly Inbox inbox
     cdef readonly bint forked

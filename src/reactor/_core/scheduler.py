@@ -80,6 +80,7 @@ class ActorThread:
         self.inbox = Inbox(self.wake_from_afar)
         self.dead_letters = DeadLetters()
         self.operations: dict[Task[Any], Callable[[], None]] = {}  # and how to fail each
+        self.owed: dict[Any, Any] = {}  # each deferred `Answer`, and its message
         self.channel_actors = RunQueue()
         self.state_actors = RunQueue()
         self.flushes = RunQueue()
@@ -311,6 +312,8 @@ class ActorThread:
             self.suspects.close()
         for fail in list(self.operations.values()):
             fail()
+        while self.owed:
+            self.owed.popitem()[0]._abandon()
         self.inbox.close()
         self.ident = 0  # every caller now meets the closed inbox, and none the loop
         self.watch(-1)

@@ -267,5 +267,5 @@ def _queue_job(cell: Cell, job: Job) -> None:
 def handler_named(cell: Cell, name: str) -> Handler:
     """Only a message: `resolve` refuses hooks and private methods."""
     known: Handler | None = cell.kind.by_name.get(name)
-    method = inspect.getattr_static(cell.kind.cls, name) if known is None else known.function
+    method = inspect.getattr_static(cell.kind.cls, name) if known is None else known.method
     return cell.kind.resolve(method)

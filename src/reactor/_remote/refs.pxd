@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor._core cimport primitives, special
+from reactor._core cimport holding, primitives, special
 from reactor._core.cell cimport Cell
 from reactor._core.handlers cimport Handler
 from reactor._core.refcore cimport RefCore

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from reactor._core import calls, primitives, special
+from reactor._core import calls, holding, primitives, special
 from reactor._core.handlers import ABSENT, Handler
 from reactor._core.message import ReplyCore
 from reactor._core.ref import Ref
@@ -22,9 +22,14 @@ class FarRefCore(RefCore):
         return cell.encoding.pack_arguments(handler, args)
 
     def tell(self, method: Any, /, *args: Any) -> None:
-        self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            self._hold(method, args)
+        else:
+            self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
 
     def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            return self._hold(method, args)
         payload = self._packed(method, args)
         return self._cell.request(self._key, method, payload, ABSENT, (), timeout, False)
 

@@ -1,5 +1,6 @@
 cimport cython
 
+from reactor._core cimport holding
 from reactor._core.message cimport ReplyCore
 from reactor._core.scheduler cimport ActorThread
 from reactor.net._asks cimport Asks

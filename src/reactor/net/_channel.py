@@ -8,7 +8,7 @@ from functools import partial
 from ssl import SSLContext, SSLObject
 from typing import TYPE_CHECKING, Any
 
-from reactor._core import calls
+from reactor._core import calls, holding
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import ActorThread
 from reactor._errors import CodecError
@@ -63,7 +63,9 @@ class Channel:
 
     def write(self, message: Any) -> None:
         """Queue a message and return at once. On a closed channel it is a dead letter."""
-        if self._thread.is_current():
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            holding.open_outbox().hold(partial(self.write, snapshot(message)))
+        elif self._thread.is_current():
             self._thread.catch_up()
             self._session.write(message, None)
         elif not self._post(self._write_posted, snapshot(message)):
@@ -72,7 +74,10 @@ class Channel:
     def send(self, message: Any) -> Reply[None]:
         """Queue a message. The reply is over once it has room, or raises `ChannelClosed`."""
         reply: Any = ReplyCore(self._thread)
-        if self._thread.is_current():
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            self.write(message)
+            reply.succeed(None)
+        elif self._thread.is_current():
             self._thread.catch_up()
             self._session.write(message, reply)
         else:
@@ -133,7 +138,9 @@ class Channel:
     # Reaching the system's thread
 
     def _call(self, action: Callable[[], object]) -> None:
-        if self._thread.is_current():
+        if holding.is_in_use() and holding.open_outbox() is not None:
+            holding.open_outbox().hold(partial(self._call, action))
+        elif self._thread.is_current():
             self._thread.catch_up()
             action()
         else:

@@ -1,0 +1,73 @@
+"""Answering an ask after its handler has returned, while the actor goes on."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from reactor._core import calls
+from reactor._core.cell import Cell
+from reactor._core.message import Message, ReplyCore
+from reactor._core.special import Batch
+
+
+class Answer:
+    """What the handler's own end would have done. Any thread may give it, once.
+
+    If the system ends first, the ask raises `ActorStopped`.
+    """
+
+    _cell: Cell
+    _message: Message
+
+    def __init__(self) -> None:
+        raise TypeError("an Answer comes from defer_reply")
+
+    def succeed(self, value: object) -> None:
+        if not self._cell.thread.is_current():
+            calls.run_on(self._cell.thread, partial(self.succeed, value))
+        elif self._claim():
+            self._cell.conclude(self._message, value)
+
+    def fail(self, error: BaseException) -> None:
+        if not self._cell.thread.is_current():
+            calls.run_on(self._cell.thread, partial(self.fail, error))
+        elif self._claim():
+            self._cell.handler_failed(self._message, error)
+
+    def _claim(self) -> bool:
+        return self._cell.thread.owed.pop(self, None) is not None
+
+    def _abandon(self) -> None:
+        self._cell.give_back(self._message, "it was never answered", self._cell.stopped_error())
+
+
+def defer_reply(actor: Any) -> Answer | None:
+    """In a handler: have its result ignored, and take over the answer. None if no one asked."""
+    cell: Cell = actor._reactor_cell
+    if not cell.thread.is_current():
+        raise RuntimeError("only a handler on its actor's own loop can defer its reply")
+    message = cell.own_message()
+    if message is None or message.handler.is_hook or message.stashed or message.deferred:
+        return None
+    if type(message) is Batch:
+        batch = message
+        if not any([_let_go(member) for member in batch.members]):  # noqa: C419  (all of them)
+            return None
+    elif not _let_go(message):
+        return None
+    message.deferred = True
+    answer = Answer.__new__(Answer)
+    answer._cell, answer._message = cell, message
+    cell.thread.owed[answer] = message
+    return answer
+
+
+def _let_go(message: Message) -> bool:
+    """Whether it is an ask. The actor is no longer in its way, so it can be in no deadlock."""
+    if type(message) is not ReplyCore:
+        return False
+    reply = message
+    if reply.is_ask:
+        reply.recipient = None
+    return reply.is_ask

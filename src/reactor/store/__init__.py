@@ -1,0 +1,28 @@
+"""Durable actors, and tables with transactions, on SQLite or PostgreSQL."""
+
+try:
+    import msgspec  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError(
+        'reactor.store needs an extra: pip install "reactor-actors[store]"'
+    ) from error
+
+from reactor.store._actor import DurableActor
+from reactor.store._errors import BadRecord, CommitUnknown, Conflict, StoreError, StoreInUse
+from reactor.store._letters import Letter
+from reactor.store._storage import Storage
+from reactor.store._store import Store
+from reactor.store._tables import Table
+
+__all__ = [
+    "BadRecord",
+    "CommitUnknown",
+    "Conflict",
+    "DurableActor",
+    "Letter",
+    "Storage",
+    "Store",
+    "StoreError",
+    "StoreInUse",
+    "Table",
+]

@@ -1,0 +1,189 @@
+"""`DurableActor`, and the extension that runs it."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+import typing
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Self, TypeVar, TypeVarTuple, Unpack
+
+from reactor import Actor
+from reactor.extension import Extension, built_in, hook
+from reactor.store import _delivery, _keys, _letters, _transaction
+from reactor.store._backend import ANY, ENTITIES, REMINDERS
+from reactor.store._entity import Entity, PlainHandler, entity_of
+from reactor.store._records import Schema
+
+S = TypeVar("S")
+Ts = TypeVarTuple("Ts")
+
+IDLE = 300.0
+
+
+class Durability(Extension):
+    def schema_of(self, cls: Any) -> Schema:
+        """Made at first use, when the names in the state's annotations exist."""
+        if "_schema" not in vars(cls):
+            state_type = _state_type(cls)
+            if state_type is None or isinstance(state_type, TypeVar):
+                name = cls.__name__
+                raise TypeError(f"{name} must name its state, as class {name}(DurableActor[State])")
+            migrate = None if cls.migrate is DurableActor.migrate else cls.migrate
+            cls._schema = Schema(ENTITIES, cls._table, state_type, cls._version, migrate)
+        schema: Schema = cls._schema
+        return schema
+
+    def wrap(self, cls: Any, name: str, method: Any, reentrant: bool) -> Callable[..., Any]:
+        def on_stop(actor: Any) -> Any:
+            entity, own = actor._entity, None if method is DurableActor.on_stop else method
+            if entity is not None and (own is not None or entity.pending or entity.actions):
+                return entity.wind_down(actor, own)
+            return None
+
+        async def run_hook(actor: Any, *args: Any) -> Any:
+            return await entity_of(actor).run_hook(actor, method, args)
+
+        async def handle(actor: Any, *args: Any) -> Any:
+            return await entity_of(actor).handle(actor, method, args)
+
+        if reentrant:
+            raise TypeError(f"{cls.__name__}.{name} is a transaction, so it cannot be reentrant")
+        if method is DurableActor.deliver_letters:
+            return _delivery.deliver
+        if name == "on_stop":
+            return on_stop
+        if name in ("on_start", "on_terminated"):
+            return run_hook
+        return handle if inspect.iscoroutinefunction(method) else PlainHandler(method)
+
+    def entity_limits(self, system: Any, cls: Any) -> tuple[float | None, int | None]:
+        self.schema_of(cls)
+        groups = system.threads * max(system.processes, 1)
+        return IDLE, max(system.store._storage.cache // groups, 1)
+
+    def on_entities(self, system: Any, cls: Any) -> None:
+        system.store._register(cls, self.schema_of(cls).name)
+
+
+class _NotLoaded:
+    def __get__(self, actor: object, owner: object = None) -> Any:
+        if actor is None:
+            return self
+        raise AttributeError("the state is there in handlers and hooks, and not yet in __init__")
+
+
+class DurableActor(Actor, Generic[S]):
+    """An entity whose `state` is stored. Each handler is a transaction.
+
+    The class takes `table`, which is its own name by default, and the `version` of its state.
+    """
+
+    __module__ = "reactor.store"
+    __extension__ = Durability()
+
+    _table: ClassVar[str]
+    _version: ClassVar[int] = 1
+    _entity: Entity | None = None
+
+    state: S
+    """Change it in place or replace it. Keep no part of it from one message to the next."""
+
+    def __init_subclass__(
+        cls, *, table: str | None = None, version: int | None = None, **options: Any
+    ) -> None:
+        super().__init_subclass__(**options)
+        cls._table = cls.__name__ if table is None else table
+        cls._version = cls._version if version is None else version
+
+    @hook
+    def initial_state(self) -> S:
+        """The state of a key that has no record: by default, its type called with no arguments."""
+        state: S = self.__extension__.schema_of(type(self)).record_type()
+        return state
+
+    @staticmethod
+    def migrate(data: Any, version: int, /) -> Any:
+        """Turn a state of `version`, as dicts and lists, into one of the next version."""
+        raise NotImplementedError
+
+    @built_in
+    def remind(
+        self,
+        name: str,
+        seconds: float,
+        method: Callable[[Self, Unpack[Ts]], object],
+        /,
+        *args: Unpack[Ts],
+    ) -> None:
+        """Call a method, which may be private, once. It replaces a reminder of the same name."""
+        if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+            raise ValueError(
+                f"the delay must be a number of seconds, not negative; got {seconds!r}"
+            )
+        method_name = _name_of(method, type(self))
+        content = _letters.pack_call(getattr(type(self), method_name), method_name, args)
+        content.name = name
+        transaction, table, key = self._reminder(name)
+        transaction.post(
+            (table, key), _letters.written(table, key, ANY, content, time.time() + seconds)
+        )
+
+    @built_in
+    def forget(self, name: str, /) -> None:
+        """Cancel the reminder of this name, if there is one."""
+        transaction, table, key = self._reminder(name)
+        transaction.post((table, key), _letters.removed(table, key, ANY))
+
+    @built_in
+    def stash(self) -> None:
+        if entity_of(self).is_delivering:
+            raise RuntimeError("a durable tell or a reminder cannot be stashed; raise to retry it")
+        super().stash()
+
+    @hook
+    def on_stop(self) -> object:
+        """Runs as a transaction, also when the entity is put away."""
+        return None
+
+    async def deliver_letters(self, reminder: bytes | None, /) -> float | None:
+        """The store sends this when the entity has durable tells or a reminder due."""
+        return await _delivery.deliver(self, reminder)
+
+    def _reminder(self, name: str) -> tuple[_transaction.Transaction, str, bytes]:
+        if not isinstance(name, str):
+            raise TypeError(f"a reminder's name must be a string, got {name!r}")
+        entity, transaction = entity_of(self), _transaction.current(self.system.store)
+        if transaction is None or transaction.owner is not entity:
+            raise RuntimeError("only a handler or a hook of the entity can change its reminders")
+        return transaction, f"{REMINDERS}:{entity.schema.name}", entity.key + _keys.encode(name)
+
+
+DurableActor.state = _NotLoaded()  # type: ignore[misc]
+
+
+def _state_type(cls: Any) -> Any:
+    """Through generic subclasses too."""
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin = typing.get_origin(base) or base
+        if isinstance(origin, type) and issubclass(origin, DurableActor):
+            found = (
+                vars(origin)["__parameters__"][0] if origin is DurableActor else _state_type(origin)
+            )
+            given = dict(zip(vars(origin)["__parameters__"], typing.get_args(base), strict=False))
+            if isinstance(found, TypeVar):
+                return given.get(found, found)
+            if typing.get_origin(found) and getattr(found, "__parameters__", ()):
+                return found[tuple(given.get(each, each) for each in found.__parameters__)]
+            return found
+    return None
+
+
+def _name_of(method: object, cls: type) -> str:
+    for base in cls.__mro__:
+        for name, value in vars(base).items():
+            if value is method and inspect.isfunction(value):
+                return name
+    label = getattr(method, "__qualname__", repr(method))
+    raise TypeError(f"{label} is not a method of {cls.__name__}; pass it as {cls.__name__}.method")

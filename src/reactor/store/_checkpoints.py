@@ -1,0 +1,283 @@
+"""The checkpoint thread, which has the database to itself. It writes batches, and reads."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import threading
+import time
+from queue import Empty
+from typing import Any
+
+from reactor.store import _backend
+from reactor.store._backend import DATA, DUE, EXPECTED, NO_ROW, Address, Backend, Change, Found, Row
+from reactor.store._engine import Batch, Engine, row_of
+from reactor.store._errors import ChangedOutside, CommitUnknown, StoreError, StoreInUse, copy_of
+from reactor.store._readers import Ticket
+from reactor.store._records import logger
+from reactor.store._storage import Storage
+
+RETRY = 1.0  # seconds between tries of a periodic checkpoint, at most
+LONGEST_SLEEP = 3600.0
+
+Outcome = tuple[asyncio.Future[Any], object]
+
+
+class Checkpoints:
+    backend: Backend
+
+    def __init__(self, engine: Engine, storage: Storage) -> None:
+        self.engine = engine
+        self.storage = storage
+        self.next_checkpoint = self.next_renewal = math.inf
+        self.rows: dict[Address, Row] | None = None  # for the requests being served
+        self.opened: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.thread = threading.Thread(target=self.run, name="reactor-checkpoints", daemon=True)
+
+    # For the system's thread
+
+    async def start(self) -> None:
+        self.thread.start()
+        await _outlast(self.opened)
+        self.opened.result()
+
+    async def stop(self) -> None:
+        """Raises if the last checkpoint has failed, and so has lost what was acknowledged."""
+        with self.engine.lock:
+            self.engine.closed = True
+            self.engine.refusal = StoreError("the store is closed")
+        self.engine.wake()
+        try:
+            await _outlast(self.ended)
+        finally:
+            self.thread.join()
+        self.ended.result()
+
+    # The thread
+
+    def run(self) -> None:
+        try:
+            self.backend = _backend.open_backend(self.storage)
+        except BaseException as error:
+            self.opened.set_exception(error)
+            self.ended.set_result(None)
+            return
+        try:
+            with contextlib.closing(self.backend):
+                self.begin()
+                self.opened.set_result(None)
+                self.work()
+        except BaseException as error:
+            self.ended.set_exception(error)
+        else:
+            self.ended.set_result(None)
+
+    def begin(self) -> None:
+        with self.engine.lock:
+            self.engine.sequence = self.backend.generation << 64
+            if not self.engine.closed:
+                self.engine.refusal = None
+        self.write([])
+        if self.storage.periodic:
+            self.next_checkpoint = time.monotonic() + self.storage.interval
+
+    def work(self) -> None:
+        engine = self.engine
+        while not engine.closed:
+            self.sleep(min(self.next_checkpoint, self.next_renewal))
+            if engine.requests:
+                self.serve()
+            if engine.open.wanted or time.monotonic() >= self.next_checkpoint:
+                self.checkpoint()
+            elif time.monotonic() >= self.next_renewal:
+                self.write([])
+        self.serve()
+        has_acknowledged = engine.periodic and bool(engine.open.changes)
+        error = self.checkpoint()
+        if error is not None and has_acknowledged:
+            raise StoreError(f"the changes since the last checkpoint are lost: {error}") from error
+
+    def sleep(self, until: float) -> None:
+        wakeups = self.engine.wakeups
+        try:
+            if until == math.inf:
+                wakeups.get()
+            else:
+                wakeups.get(timeout=min(max(until - time.monotonic(), 0), LONGEST_SLEEP))
+        except Empty:
+            return
+        while not wakeups.empty():
+            wakeups.get()
+
+    # Writing
+
+    def write(self, changes: list[Change]) -> StoreError | None:
+        start = time.monotonic()
+        self.next_renewal = start + self.backend.lease / 3
+        try:
+            self.backend.write(changes)
+        except Exception as error:
+            return _as_store_error(error)
+        self.engine.fresh_until = start + self.backend.lease
+        return None
+
+    def checkpoint(self) -> StoreError | None:
+        engine = self.engine
+        with engine.lock:
+            batch = engine.writing = engine.open
+            engine.open = Batch()
+        error = self.write(list(batch.changes.values()))
+        if error is not None:
+            logger.error("a checkpoint of %d records failed: %s", len(batch.changes), error)
+        with engine.lock:
+            engine.writing = None
+            if engine.periodic:
+                self.conclude_periodic(batch, error)
+            elif error is not None:
+                self.discard(batch, error)
+            else:
+                batch.finish(None)
+                if batch.letters:
+                    engine.announce(batch)
+        return error
+
+    def discard(self, batch: Batch, error: StoreError) -> None:
+        """The next batch goes too, as its transactions may have seen this one's changes."""
+        engine = self.engine
+        following, engine.open = engine.open, Batch()
+        engine.roll_back()
+        batch.finish(error)
+        following.finish(StoreError(f"the commit before this one has failed: {error}"))
+
+    def conclude_periodic(self, batch: Batch, error: StoreError | None) -> None:
+        """Its changes were acknowledged, so they are kept and tried again if that can be."""
+        engine, wait = self.engine, self.storage.interval
+        if error is None or _is_final(error):
+            if engine.refusal is not None and not engine.closed:
+                engine.refusal = None
+                engine.roll_back()  # of the entities, which have had commits refused
+            if error is None:
+                batch.finish(None)
+            else:
+                logger.error("memory goes back to the last checkpoint that is stored")
+                self.discard(batch, error)
+        else:
+            later, engine.open.changes = engine.open.changes, batch.changes
+            for change in later.values():
+                engine.apply(change, engine.open, False)
+            if not engine.closed:
+                engine.refusal = StoreError(f"the last checkpoint has failed: {error}")
+            batch.finish(CommitUnknown(f"a checkpoint has failed, and is tried again: {error}"))
+            wait = min(wait, RETRY)
+        self.next_checkpoint = time.monotonic() + wait
+
+    # Reading. No batch is being written, so the database and the open batch are all there is.
+
+    def serve(self) -> None:
+        with self.engine.lock:
+            requests, self.engine.requests = self.engine.requests, []
+        addresses = list({args[0] for _, what, args in requests if what == "read"})
+        try:
+            self.rows = self.backend.read(addresses) if addresses else {}
+            failure = None
+        except Exception as error:
+            failure = _as_store_error(error)
+        outcomes: dict[asyncio.AbstractEventLoop, list[Outcome]] = {}
+        for future, what, args in requests:
+            try:
+                result = getattr(self, what)(*args) if failure is None else copy_of(failure)
+            except Exception as error:
+                result = _as_store_error(error)
+            outcomes.setdefault(future.get_loop(), []).append((future, result))
+        self.rows = None
+        for loop, results in outcomes.items():
+            with contextlib.suppress(RuntimeError):  # that loop has closed
+                loop.call_soon_threadsafe(_hand_over, results)
+
+    def read(self, address: Address, ticket: Ticket | None) -> Row:
+        engine = self.engine
+        with engine.lock:
+            row = engine.recall(address) or (self.rows or {}).get(address, NO_ROW)
+            engine.remember(address, row)
+            if ticket is not None:
+                engine.readers.note(ticket, address)
+        return row
+
+    def scan(
+        self, table: str, start: bytes, stop: bytes, limit: int, ticket: Ticket | None
+    ) -> list[Found]:
+        engine = self.engine
+        # A tell leaves only after its commit.
+        hides_new = not engine.periodic and table.startswith(f"{_backend.TELLS}:")
+        found: list[Found] = []
+        while start < stop and len(found) < limit:
+            page = self.backend.scan(table, start, stop, limit)
+            end = stop if len(page) < limit else page[-1][0] + b"\0"
+            rows: dict[bytes, Any] = {row[0]: row for row in page}
+            with engine.lock:
+                for (name, key), change in engine.open.changes.items():
+                    if name != table or not start <= key < end:
+                        continue
+                    if change[DATA] is None:
+                        rows.pop(key, None)
+                    elif change[EXPECTED] or not hides_new:
+                        rows[key] = (key, *row_of(change), change[DUE])
+                found += [rows[key] for key in sorted(rows)[: limit - len(found)]]
+                if len(found) == limit:
+                    end = found[-1][0] + b"\0"
+                if ticket is not None:
+                    engine.readers.note_range(ticket, table, start, end)
+            start = end
+        return found
+
+    def due(self, table: str, until: float, limit: int) -> list[tuple[bytes, float]]:
+        """It may name some that have just been handled."""
+        found = self.backend.due(table, until, limit)
+        if self.engine.periodic:
+            with self.engine.lock:
+                changes = self.engine.open.changes
+                found = [each for each in found if (table, each[0]) not in changes]
+                for (name, key), change in changes.items():
+                    if name == table and change[DUE] is not None and change[DUE] <= until:
+                        found.append((key, change[DUE]))
+        return found
+
+
+def _is_final(error: StoreError) -> bool:
+    """Whether trying the same changes again cannot help."""
+    return isinstance(error, ChangedOutside | CommitUnknown | StoreInUse)
+
+
+def _as_store_error(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    wrapped = StoreError(f"the database has failed: {error!r}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+def _hand_over(outcomes: list[Outcome]) -> None:
+    for future, result in outcomes:
+        if future.done():
+            continue
+        if isinstance(result, StoreError):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
+
+
+async def _outlast(future: concurrent.futures.Future[None]) -> None:
+    """Wait for it even if cancelled, as the thread must not outlive the system."""
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    future.add_done_callback(lambda _: loop.call_soon_threadsafe(over.set))
+    cancelled = None
+    while not over.is_set():
+        try:
+            await over.wait()
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled

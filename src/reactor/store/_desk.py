@@ -1,0 +1,72 @@
+"""One event loop's end of the store, where its transactions wait for their batches."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import deque
+from contextvars import Context
+from typing import Any
+
+from reactor.store._engine import Batch, Source
+from reactor.store._errors import StoreError, copy_of
+
+
+class Waiter:
+    def settle(self, failure: StoreError | None) -> None:
+        raise NotImplementedError
+
+
+class FutureWaiter(Waiter):
+    def __init__(self, future: asyncio.Future[StoreError | None]) -> None:
+        self.future = future
+
+    def settle(self, failure: StoreError | None) -> None:
+        if not self.future.done():
+            self.future.set_result(failure)
+
+
+class Desk:
+    """Waiters are settled in the order in which they came, so replies and tells keep theirs."""
+
+    def __init__(self, store: Any, source: Source, loop: asyncio.AbstractEventLoop) -> None:
+        self.store = store
+        self.source = source
+        self.loop = loop
+        self.context = Context()
+        self.line: deque[tuple[Batch, list[Waiter]]] = deque()
+        self.last_batch: Batch | None = None
+        self.last_waiters: list[Waiter] = []
+
+    def wait(self, batch: Batch, waiter: Waiter) -> None:
+        if batch is self.last_batch:
+            self.last_waiters.append(waiter)
+            return
+        self.last_batch, self.last_waiters = batch, [waiter]
+        self.line.append((batch, self.last_waiters))
+        batch.listeners.add(self.on_batch)
+        # After this pass of the loop, so that all its commits share a sync.
+        self.loop.call_soon(self.settle if batch.done else self.source.wake, context=self.context)
+
+    def turn_after(self, batch: Batch) -> asyncio.Future[StoreError | None]:
+        future: asyncio.Future[StoreError | None] = self.loop.create_future()
+        self.wait(batch, FutureWaiter(future))
+        return future
+
+    async def outcome_of(self, batch: Batch) -> None:
+        failure = await self.turn_after(batch)
+        if failure is not None:
+            raise copy_of(failure)
+
+    def on_batch(self) -> None:
+        """From any thread."""
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(self.settle, context=self.context)
+
+    def settle(self) -> None:
+        while self.line and self.line[0][0].done:
+            batch, waiters = self.line.popleft()
+            if waiters is self.last_waiters:
+                self.last_batch, self.last_waiters = None, []
+            for waiter in waiters:
+                waiter.settle(batch.error)

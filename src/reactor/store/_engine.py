@@ -1,0 +1,242 @@
+"""The one commit path: the changes that are not on disk yet, and the cache over the database."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from reactor.store import _backend, _keys
+from reactor.store._backend import Address, Change, Found, Row
+from reactor.store._errors import Conflict, StoreError, copy_of
+from reactor.store._readers import Readers, Ticket
+from reactor.store._storage import Storage
+
+TABLE, KEY, EXPECTED, VERSION = _backend.TABLE, _backend.KEY, _backend.EXPECTED, _backend.VERSION
+SCHEMA, DATA, DUE = _backend.SCHEMA, _backend.DATA, _backend.DUE
+APPEND, CACHED = _backend.APPEND, f"{_backend.RECORDS}:"
+LEAST_BACKLOG = 10_000  # changed records that the periodic mode holds, however small the cache
+
+now = time.monotonic
+
+
+class Batch:
+    """Commits that reach the disk together or not at all."""
+
+    def __init__(self) -> None:
+        self.changes: dict[Address, Change] = {}
+        self.letters: list[tuple[str, bytes, float]] = []  # for the postman, once they are stored
+        self.wanted = False  # someone waits for it
+        self.listeners: set[Callable[[], object]] = set()
+        self.error: StoreError | None = None
+        self.done = False
+
+    def finish(self, error: StoreError | None) -> None:
+        """A listener that is added later finds `done` set."""
+        self.error, self.changes = error, {}
+        self.done = True
+        for listener in self.listeners.copy():
+            listener()
+
+
+class Source:
+    """Where a transaction reads and commits: the engine, or a link to it from another process.
+
+    `epoch` rises whenever memory is rolled back. What was read in an earlier one may never have
+    been stored, and nothing that builds on it is accepted.
+    """
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.fresh_until = 0.0  # before this, no other program can have written to the store
+        self.is_far = False  # `commit` then refuses through its batch, and not at once
+
+    def commit(self, changes: list[Change], epoch: int, ticket: Ticket | None) -> Batch | None:
+        """Gives what to wait for before anyone hears of it, or of anything that it has read."""
+        raise NotImplementedError
+
+    def everything(self) -> Batch:
+        """What to wait for until all that has been committed is on disk."""
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        """Begin to write the batches that are waited for."""
+        raise NotImplementedError
+
+    def abandon(self, ticket: Ticket) -> None:
+        """End a transaction that will not commit."""
+        raise NotImplementedError
+
+    def read(self, address: Address, ticket: Ticket | None) -> Any:
+        """An awaitable of its `Row`."""
+        raise NotImplementedError
+
+    def scan(self, table: str, start: bytes, stop: bytes, limit: int, ticket: Ticket | None) -> Any:
+        """An awaitable of a list of `Found`, which is short only at the end of the range."""
+        raise NotImplementedError
+
+
+class Engine(Source):
+    """Any thread may use it. `lock` guards it all; only the checkpoint thread does I/O."""
+
+    def __init__(self, storage: Storage) -> None:
+        Source.__init__(self)
+        self.periodic = storage.periodic
+        self.cache_size = storage.cache
+        self.backlog = max(storage.cache, LEAST_BACKLOG)
+        self.lock = threading.RLock()  # the collector may close a coroutine, which calls `abandon`
+        self.acquire, self.release = self.lock.acquire, self.lock.release
+        self.open = Batch()
+        self.writing: Batch | None = None
+        self.cache: OrderedDict[Address, Row] = OrderedDict()  # of tables, least recent first
+        self.readers = Readers()
+        self.sequence = 0
+        self.refusal: StoreError | None = StoreError("the store is not open")
+        self.closed = False
+        self.on_letters: Callable[[list[tuple[str, bytes, float]]], object] | None = None
+        self.requests: list[tuple[asyncio.Future[Any], str, tuple[Any, ...]]] = []
+        self.wakeups: SimpleQueue[None] = SimpleQueue()
+
+    # Committing
+
+    def commit(self, changes: list[Change], epoch: int, ticket: Ticket | None) -> Batch | None:
+        self.acquire()
+        try:
+            self.check(changes, epoch, ticket)
+            batch = self.open
+            for change in changes:
+                self.apply(change, batch, ticket is not None)
+            if self.periodic:
+                if batch.letters:
+                    self.announce(batch)
+                if len(batch.changes) < self.backlog and now() < self.fresh_until:
+                    return None
+            elif not batch.changes:
+                if self.writing is not None:
+                    return self.writing
+                if now() < self.fresh_until:
+                    return None
+            batch.wanted = True
+            return batch
+        finally:
+            if ticket is not None:
+                self.readers.end(ticket)
+            self.release()
+
+    def check(self, changes: list[Change], epoch: int, ticket: Ticket | None) -> None:
+        if self.refusal is not None:
+            raise copy_of(self.refusal)
+        if epoch != self.epoch:
+            kind = StoreError if ticket is None else Conflict
+            raise kind("an earlier commit has failed, and what was read since is rolled back")
+        # The database checks only the first of the changes that a batch has for one record.
+        latest: dict[Address, Change] = {}
+        for change in changes:
+            address = change[TABLE], change[KEY]
+            earlier = latest.get(address) or self.open.changes.get(address)
+            if earlier is not None and earlier[VERSION] != change[EXPECTED] >= 0:
+                raise Conflict("a record has changed since it was read")
+            latest[address] = change
+        if ticket is not None:
+            self.readers.make_way(ticket, changes)
+
+    def apply(self, change: Change, batch: Batch, may_be_cached: bool) -> None:
+        if change[EXPECTED] == APPEND:
+            self.sequence += 1
+            change[KEY] += _keys.encode(self.sequence)
+            change[EXPECTED] = 0
+        address = change[TABLE], change[KEY]
+        earlier = batch.changes.get(address)
+        if earlier is not None:
+            change[EXPECTED] = earlier[EXPECTED]
+        if change[DATA] is None and change[EXPECTED] == 0:  # the database need never know
+            batch.changes.pop(address, None)
+        else:
+            batch.changes[address] = change
+        if change[DUE] is not None:
+            batch.letters.append((change[TABLE], change[KEY], change[DUE]))
+        elif may_be_cached:
+            self.remember(address, row_of(change))
+
+    def announce(self, batch: Batch) -> None:
+        letters, batch.letters = batch.letters, []
+        if self.on_letters is not None:
+            self.on_letters(letters)
+
+    def everything(self) -> Batch:
+        with self.lock:
+            if self.closed:
+                raise StoreError("the store is closed")
+            self.open.wanted = True
+            return self.open
+
+    def wake(self) -> None:
+        self.wakeups.put(None)
+
+    def abandon(self, ticket: Ticket) -> None:
+        with self.lock:
+            self.readers.end(ticket)
+
+    # Reading
+
+    async def read(self, address: Address, ticket: Ticket | None) -> Row:
+        with self.lock:
+            if ticket is not None:
+                self.readers.begin(ticket)
+            row = self.recall(address)
+            if row is not None:
+                if ticket is not None:
+                    self.readers.note(ticket, address)
+                return row
+        return await self.request("read", address, ticket)  # type: ignore[no-any-return]
+
+    async def scan(
+        self, table: str, start: bytes, stop: bytes, limit: int, ticket: Ticket | None
+    ) -> list[Found]:
+        if ticket is not None:
+            with self.lock:
+                self.readers.begin(ticket)
+        return await self.request("scan", table, start, stop, limit, ticket)  # type: ignore[no-any-return]
+
+    def request(self, what: str, *args: Any) -> asyncio.Future[Any]:
+        """Of the checkpoint thread."""
+        future = asyncio.get_running_loop().create_future()
+        with self.lock:
+            if self.closed:
+                raise StoreError("the store is closed")
+            self.requests.append((future, what, args))
+            if len(self.requests) == 1:
+                self.wake()
+        return future
+
+    def recall(self, address: Address) -> Row | None:
+        change = self.open.changes.get(address)
+        if change is None and self.writing is not None:
+            change = self.writing.changes.get(address)
+        if change is not None:
+            return row_of(change)
+        row = self.cache.get(address)
+        if row is not None:
+            self.cache.move_to_end(address)
+        return row
+
+    def remember(self, address: Address, row: Row) -> None:
+        if address[0].startswith(CACHED):  # an entity is its own cache
+            self.cache[address] = row
+            self.cache.move_to_end(address)
+            if len(self.cache) > self.cache_size:
+                self.cache.popitem(last=False)
+
+    def roll_back(self) -> None:
+        """Have everyone read again."""
+        self.epoch += 1
+        self.cache.clear()
+        self.readers.doom_all()
+
+
+def row_of(change: Change) -> Row:
+    return change[VERSION], change[SCHEMA], change[DATA]

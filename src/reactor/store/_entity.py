@@ -1,0 +1,127 @@
+"""What makes each handler of a durable entity a transaction."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from reactor.extension import defer_reply
+from reactor.store import _keys
+from reactor.store._desk import Desk
+from reactor.store._procedures import attempt, redo_on_conflict, transact
+from reactor.store._records import Record, Schema
+from reactor.store._transaction import CURRENT, IMMUTABLE, STALE, Owner, Transaction
+
+MAX_PENDING = 4096  # commits of one entity on their way to the disk; then its handlers wait
+
+set_current = CURRENT.set
+
+
+class Entity(Owner):
+    """It belongs to one instance of the actor, and is given that so as not to form a cycle."""
+
+    def __init__(self, desk: Desk, schema: Schema, key: bytes) -> None:
+        Owner.__init__(self, desk)
+        self.schema = schema
+        self.key = key
+        self.is_delivering = False
+
+    def is_ready(self) -> bool:
+        return self.epoch == self.desk.source.epoch and self.pending < MAX_PENDING
+
+    async def begin(self, actor: Any) -> Transaction:
+        if self.pending >= MAX_PENDING:
+            await self.drained()
+        source = self.desk.source
+        while self.epoch != source.epoch:
+            await self.drained()
+            self.epoch, epoch = STALE, source.epoch
+            row = await source.read((self.schema.table, self.key), None)
+            record = Record(self.schema, self.key, row)
+            if record.value is None:
+                record.start_from(actor.initial_state())
+            self.record, self.epoch, self.is_proven = record, epoch, False
+            actor.state = record.value
+        return Transaction(self.desk, self, actor)
+
+    async def drained(self) -> None:
+        """Until its commits so far have been settled, well or not."""
+        if self.pending and self.last_batch is not None:
+            await self.desk.turn_after(self.last_batch)
+
+    async def handle(self, actor: Any, method: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return conclude(actor, await transact(partial(self.begin, actor), method, (actor, *args)))
+
+    async def resume(
+        self, actor: Any, method: Callable[..., Any], args: tuple[Any, ...], first: Transaction
+    ) -> Any:
+        """A plain method has returned an awaitable."""
+        await attempt(first, first.outcome, ())
+        begin = partial(self.begin, actor)
+        return conclude(actor, await redo_on_conflict(first, begin, method, (actor, *args)))
+
+    async def run_hook(self, actor: Any, method: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        transaction = await transact(partial(self.begin, actor), method, (actor, *args))
+        await transaction.settled()
+        return transaction.outcome()
+
+    async def wind_down(self, actor: Any, on_stop: Callable[..., Any] | None) -> None:
+        try:
+            if on_stop is not None and self.record is not None:
+                await self.run_hook(actor, on_stop, ())
+        finally:
+            await self.drained()
+            if self.actions:
+                await asyncio.wait(self.actions)
+
+
+def entity_of(actor: Any) -> Entity:
+    entity: Entity | None = actor._entity
+    if entity is None:
+        cls = type(actor)
+        try:
+            key = actor.key
+        except AttributeError:
+            name = cls.__name__
+            raise TypeError(f"{name} is durable; reach it by system.entities({name})") from None
+        schema = cls.__extension__.schema_of(cls)
+        entity = actor._entity = Entity(actor.system.store._desk(), schema, _keys.encode(key))
+    return entity
+
+
+def conclude(actor: Any, transaction: Transaction) -> Any:
+    """What the handler gives. An asker hears only when the transaction has been settled."""
+    if transaction.is_pending:
+        transaction.answer = defer_reply(actor)
+        if transaction.answer is not None:
+            return None
+    return transaction.outcome()
+
+
+class PlainHandler:
+    """Stands for a method that is not async. It needs a Task only to load, or to wait for room."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __call__(self, actor: Any, *args: Any) -> Any:
+        entity = entity_of(actor)
+        if not entity.is_ready():
+            return entity.handle(actor, self.method, args)
+        transaction = Transaction(entity.desk, entity, actor)
+        set_current(transaction)  # the context is this message's own
+        try:
+            value = transaction.value = self.method(actor, *args)
+        except Exception as error:
+            transaction.error = error
+        except BaseException as error:
+            transaction.abandon(error)
+            raise
+        else:
+            if type(value) not in IMMUTABLE and inspect.isawaitable(value):
+                return entity.resume(actor, self.method, args, transaction)
+        transaction.submit()
+        return conclude(actor, transaction)

@@ -1,0 +1,78 @@
+"""Keys as bytes that sort as the keys do. None is the start of another, so they can be joined."""
+
+import numbers
+from typing import Any
+from uuid import UUID
+
+MAX_KEY = 1024  # bytes; PostgreSQL indexes up to about 2,700, and a reminder's key joins two
+END, BYTES, TEXT, NEGATIVE, NATURAL, IDENTIFIER, TUPLE = range(7)
+PAST = b"\xff"  # after a key, it sorts past all that begin with that key
+
+
+def encode(key: Any) -> bytes:
+    data = _encoded(key)
+    if len(data) > MAX_KEY:
+        raise _too_long()
+    return data
+
+
+def decode(data: bytes, start: int = 0) -> tuple[Any, int]:
+    """The key that begins at `start`, and where it ends."""
+    tag = data[start]
+    start += 1
+    if tag in (BYTES, TEXT):
+        end = data.index(0, start)
+        while data[end + 1 : end + 2] == PAST:
+            end = data.index(0, end + 2)
+        raw = data[start:end].replace(b"\0\xff", b"\0")
+        return raw if tag == BYTES else raw.decode("utf-8", "surrogatepass"), end + 1
+    if tag in (NEGATIVE, NATURAL):
+        size = data[start] if tag == NATURAL else 255 - data[start]
+        number = int.from_bytes(data[start + 1 : start + 1 + size])
+        return number if tag == NATURAL else number - 256**size, start + 1 + size
+    if tag == IDENTIFIER:
+        return UUID(bytes=data[start : start + 16]), start + 16
+    parts = []
+    while data[start] != END:
+        part, start = decode(data, start)
+        parts.append(part)
+    return tuple(parts), start + 1
+
+
+def _encoded(key: Any) -> bytes:
+    if isinstance(key, str):
+        return _escaped(TEXT, str.encode(key, "utf-8", "surrogatepass"))
+    if isinstance(key, int):
+        size: int = ((key if key >= 0 else ~key).bit_length() + 7) // 8
+        if size > 255:
+            raise _too_long()
+        if key >= 0:
+            return bytes((NATURAL, size)) + key.to_bytes(size)
+        return bytes((NEGATIVE, 255 - size)) + (key + (1 << 8 * size)).to_bytes(size)
+    if isinstance(key, bytes):
+        return _escaped(BYTES, key)
+    if isinstance(key, UUID):
+        return bytes((IDENTIFIER,)) + key.bytes
+    if isinstance(key, tuple):
+        return bytes((TUPLE,)) + b"".join(map(_encoded, key)) + bytes((END,))
+    if _is_whole(key):  # it equals an integer, and so names the same entity
+        return _encoded(int(key))
+    raise TypeError(
+        f"{key!r} cannot be a stored key; use a string, an integer, bytes, a UUID"
+        " or a tuple of those"
+    )
+
+
+def _escaped(tag: int, raw: bytes) -> bytes:
+    return bytes((tag,)) + raw.replace(b"\0", b"\0\xff") + b"\0"
+
+
+def _is_whole(key: Any) -> bool:
+    try:
+        return isinstance(key, numbers.Number) and key == int(key)  # type: ignore[call-overload]
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def _too_long() -> ValueError:
+    return ValueError(f"a stored key takes at most {MAX_KEY} bytes, and an integer in it 255")

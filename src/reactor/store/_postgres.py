@@ -1,0 +1,255 @@
+"""The back end for a database server. One connection does everything, and holds the lock."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Coroutine
+from typing import Any
+
+import asyncpg
+
+from reactor.store import _backend
+from reactor.store._backend import FORMAT, Address, Backend, Change, Found, Row
+from reactor.store._errors import CommitUnknown, StoreError, StoreInUse
+from reactor.store._storage import Storage
+
+FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+LOCK_WAIT = 1  # seconds for the server to notice that the last holder has died
+LOCK = "SELECT pg_try_advisory_lock(hashtext('reactor'), hashtext(coalesce(current_schema(), '')))"
+
+TABLES = f"""
+CREATE TABLE reactor_store (
+    format integer NOT NULL, generation bigint NOT NULL, commits bigint NOT NULL,
+    lease double precision NOT NULL
+);
+INSERT INTO reactor_store VALUES ({FORMAT}, 0, 0, 0);
+CREATE TABLE reactor_records (
+    name text COLLATE "C", key bytea, version bigint NOT NULL, schema integer NOT NULL,
+    data bytea NOT NULL, due double precision, PRIMARY KEY (name, key)
+);
+CREATE INDEX reactor_due ON reactor_records (name, due) WHERE due IS NOT NULL;
+"""
+
+# One statement, so one round trip. It fails by a division unless it is still this program's
+# store and each checked change has met its row.
+WRITE = """
+WITH c AS (
+    SELECT * FROM unnest(
+        $1::text[], $2::bytea[], $3::bigint[], $4::bigint[], $5::int[], $6::bytea[], $7::float8[]
+    ) AS c (name, key, expected, version, schema, data, due)
+), updated AS (
+    UPDATE reactor_records r SET version = c.version, schema = c.schema, data = c.data, due = c.due
+    FROM c WHERE r.name = c.name AND r.key = c.key AND r.version = c.expected AND c.data IS NOT NULL
+    RETURNING c.expected
+), deleted AS (
+    DELETE FROM reactor_records r USING c
+    WHERE r.name = c.name AND r.key = c.key AND c.expected IN (r.version, -1) AND c.data IS NULL
+    RETURNING c.expected
+), inserted AS (
+    INSERT INTO reactor_records
+    SELECT name, key, version, schema, data, due FROM c WHERE expected = 0 AND data IS NOT NULL
+    ON CONFLICT DO NOTHING RETURNING 0
+), replaced AS (
+    INSERT INTO reactor_records
+    SELECT name, key, version, schema, data, due FROM c WHERE expected = -1 AND data IS NOT NULL
+    ON CONFLICT (name, key) DO UPDATE SET version = excluded.version, schema = excluded.schema,
+        data = excluded.data, due = excluded.due
+), owned AS (
+    UPDATE reactor_store SET commits = $9 WHERE generation = $8 RETURNING 0
+)
+SELECT 1 / (count(*) = 1 + (SELECT count(*) FROM c WHERE expected >= 0))::int FROM (
+    TABLE updated UNION ALL TABLE deleted UNION ALL TABLE inserted UNION ALL TABLE owned
+) AS done WHERE expected >= 0
+"""
+
+
+class Postgres(Backend):
+    where = "the PostgreSQL store"
+
+    def __init__(self, storage: Storage, read_only: bool) -> None:
+        self.storage = storage
+        self.read_only = read_only
+        self.lease = storage.lease
+        self.name = f"reactor {uuid.uuid4().hex}"
+        self.commits = 0  # tried; the database has the number of the last that went through
+        self.loop = asyncio.new_event_loop()
+        self.connection: Any = None
+        try:
+            self._run(self._open())
+        except BaseException as error:
+            self.close()
+            if isinstance(error, (*FAILURES, ValueError)):
+                raise StoreError(f"cannot open {self.where}: {_cause(error)}") from error
+            raise
+
+    def _run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self.loop.run_until_complete(coroutine)
+
+    # The connection
+
+    async def _connect(self) -> None:
+        self.connection = await asyncpg.connect(
+            self.storage.url,
+            timeout=self.storage.timeout,
+            command_timeout=self.storage.timeout,
+            server_settings={
+                "application_name": self.name,
+                "plan_cache_mode": "force_custom_plan",  # a table may grow from nothing at once
+                "jit": "off",
+                # Or the lock of a machine that has vanished would be held for hours.
+                "tcp_keepalives_idle": "10",
+                "tcp_keepalives_interval": "5",
+                "tcp_keepalives_count": "3",
+            },
+        )
+        if self.read_only:
+            await self.connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            return
+        await self.connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false)"
+            " WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        # Once our last session has lost the lock, what it was committing is decided.
+        ended = await self.connection.fetch(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            " WHERE application_name = $1 AND pid <> pg_backend_pid()",
+            self.name,
+        )
+        end = time.monotonic() + (self.storage.timeout if ended else LOCK_WAIT)
+        while not await self.connection.fetchval(LOCK):
+            if time.monotonic() > end:
+                raise StoreInUse(_backend.in_use(self.where))
+            await asyncio.sleep(0.02)
+
+    async def _open(self) -> None:
+        await self._connect()
+        fetchval = self.connection.fetchval
+        if not self.read_only and not await fetchval("SELECT to_regclass('reactor_store')::text"):
+            await self.connection.execute(TABLES)
+        _backend.check_format(await fetchval("SELECT format FROM reactor_store"), self.where)
+        if not self.read_only:
+            # A program that did not close it may only have lost its connection, and still answer.
+            await asyncio.sleep(await fetchval("SELECT lease FROM reactor_store"))
+            self.generation = await fetchval(
+                "UPDATE reactor_store SET generation = greatest(generation + 1, $1), commits = 0,"
+                " lease = $2 RETURNING generation",
+                time.time_ns() // 1000,
+                self.lease,
+            )
+
+    async def _reconnect(self) -> int:
+        """Gives the number of the last commit."""
+        try:
+            await self._connect()
+            generation, commits = await self.connection.fetchrow(
+                "SELECT generation, commits FROM reactor_store"
+            )
+            if generation != self.generation:
+                raise StoreInUse(f"another program has used {self.where} since this one; restart")
+        except BaseException:
+            self._drop()
+            raise
+        return int(commits)
+
+    def _drop(self) -> None:
+        if self.connection is not None:
+            self.connection.terminate()
+            self.connection = None
+
+    async def _ensure_connected(self) -> None:
+        if self.connection is None or self.connection.is_closed():
+            if self.read_only:
+                raise ConnectionError("the connection was lost")
+            self._drop()
+            await self._reconnect()
+
+    # Reading
+
+    def _fetch(self, query: str, *parameters: object) -> list[Any]:
+        async def fetch() -> list[Any]:
+            await self._ensure_connected()
+            return [tuple(row) for row in await self.connection.fetch(query, *parameters)]
+
+        try:
+            rows: list[Any] = self._run(fetch())
+        except FAILURES as error:
+            self._drop()
+            raise StoreError(f"cannot read {self.where}: {_cause(error)}") from error
+        return rows
+
+    def read(self, addresses: list[Address]) -> dict[Address, Row]:
+        query = (
+            "SELECT name, key, version, schema, data FROM reactor_records"
+            " JOIN unnest($1::text[], $2::bytea[]) AS wanted (name, key) USING (name, key)"
+        )
+        return {row[:2]: row[2:] for row in self._fetch(query, *zip(*addresses, strict=True))}
+
+    def scan(self, table: str, start: bytes, stop: bytes, limit: int) -> list[Found]:
+        query = (
+            "SELECT key, version, schema, data, due FROM reactor_records"
+            " WHERE name = $1 AND key >= $2 AND key < $3 ORDER BY key LIMIT $4"
+        )
+        return self._fetch(query, table, start, stop, limit)
+
+    def due(self, table: str, until: float, limit: int) -> list[tuple[bytes, float]]:
+        query = "SELECT key, due FROM reactor_records WHERE name = $1 AND due <= $2 ORDER BY due"
+        return self._fetch(f"{query} LIMIT $3", table, until, limit)
+
+    def tables(self) -> list[tuple[str, int]]:
+        return self._fetch("SELECT name, count(*) FROM reactor_records GROUP BY name ORDER BY name")
+
+    # Writing
+
+    def write(self, changes: list[Change]) -> None:
+        if not changes:
+            self._fetch("SELECT")
+            return
+        try:
+            self._run(self._write(changes))
+        except FAILURES as error:
+            raise StoreError(f"cannot write to {self.where}: {_cause(error)}") from error
+
+    async def _write(self, changes: list[Change]) -> None:
+        await self._ensure_connected()
+        self.commits += 1
+        try:
+            columns = zip(*changes, strict=True)
+            await self.connection.fetch(WRITE, *columns, self.generation, self.commits)
+        except asyncpg.DivisionByZeroError:
+            raise _backend.changed_outside() from None
+        except FAILURES as error:
+            # Only an ERROR from the server says that it has rolled back.
+            if getattr(error, "severity_en", None) == "ERROR" or not await self._landed(error):
+                raise
+
+    async def _landed(self, error: BaseException) -> bool:
+        self._drop()
+        try:
+            return await self._reconnect() == self.commits
+        except (*FAILURES, StoreError) as second:
+            raise CommitUnknown(
+                f"a commit to {self.where} was cut off ({_cause(error)}), and whether it went"
+                f" through cannot be learnt: {_cause(second)}"
+            ) from error
+
+    def close(self) -> None:
+        async def leave() -> None:
+            if self.connection is not None:
+                with contextlib.suppress(*FAILURES):
+                    if self.generation:
+                        await self.connection.execute("UPDATE reactor_store SET lease = 0")
+                    await self.connection.close(timeout=self.storage.timeout)
+            self._drop()
+            await asyncio.gather(
+                *asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True
+            )
+            await asyncio.sleep(0)  # the socket closes in a callback
+            await self.loop.shutdown_default_executor()
+
+        self._run(leave())
+        self.loop.close()
+
+
+def _cause(error: BaseException) -> str:
+    return "it did not answer in time" if type(error) is TimeoutError else str(error)

@@ -1,0 +1,120 @@
+"""Running code as a transaction: redoing it on a conflict, and savepoints."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from reactor.store._errors import Conflict
+from reactor.store._records import Record
+from reactor.store._transaction import CURRENT, Transaction
+
+FREE_TRIES = 2  # then it queues for the right of way, so that a long one cannot starve
+MAX_TRIES = 100
+TURN = "reactor.store"
+TURN_WAIT = 10  # seconds; its holder may be waiting for this very transaction
+
+
+async def transact(
+    begin: Callable[[], Awaitable[Transaction]], function: Callable[..., Any], args: tuple[Any, ...]
+) -> Transaction:
+    """Gives it submitted. One that has used tables, and so could conflict, is settled too."""
+    transaction = await begin()
+    await attempt(transaction, function, args)
+    return await redo_on_conflict(transaction, begin, function, args)
+
+
+async def redo_on_conflict(
+    transaction: Transaction,
+    begin: Callable[[], Awaitable[Transaction]],
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+) -> Transaction:
+    for tries in range(1, MAX_TRIES):
+        if transaction.ticket is None:
+            break
+        if transaction.is_pending:
+            await transaction.settled()
+        if not isinstance(transaction.failure, Conflict):
+            break
+        async with contextlib.AsyncExitStack() as stack:
+            if tries >= FREE_TRIES:
+                turn = transaction.desk.store._system.locks.mutex(TURN, timeout=TURN_WAIT)
+                with contextlib.suppress(TimeoutError):
+                    await stack.enter_async_context(turn)
+            transaction = await begin()
+            transaction.has_right_of_way = tries >= FREE_TRIES
+            await attempt(transaction, function, args)
+            if transaction.has_right_of_way and transaction.desk.source.is_far:
+                await transaction.settled()
+    return transaction
+
+
+async def attempt(
+    transaction: Transaction, function: Callable[..., Any], args: tuple[Any, ...]
+) -> None:
+    outer = CURRENT.get()
+    CURRENT.set(transaction)
+    try:
+        value = function(*args)
+        transaction.value = await value if inspect.isawaitable(value) else value
+    except Exception as error:
+        transaction.error = error
+    except BaseException as error:
+        transaction.abandon(error)
+        raise
+    finally:
+        CURRENT.set(outer)
+    transaction.submit()
+
+
+@contextlib.contextmanager
+def savepoint(transaction: Transaction) -> Iterator[None]:
+    own = None if transaction.owner is None else transaction.owner.record
+    records = list((transaction.records or {}).values())
+    if own is not None:
+        own.value = transaction.actor.state
+        records.append(own)
+    saved = {record: (record.value, record.snapshot()) for record in records}
+    letters, effects = dict(transaction.letters or {}), list(transaction.effects or ())
+    try:
+        yield
+    except BaseException:
+        for record in (transaction.records or {}).values():
+            if record not in saved:
+                _restore(record, record.value, record.known)
+        for record, (value, data) in saved.items():
+            _restore(record, value, data)
+        if own is not None:
+            transaction.actor.state = own.value
+        transaction.letters, transaction.effects = letters or None, effects or None
+        raise
+
+
+def _restore(record: Record, value: Any, data: bytes | None) -> None:
+    """In place, as the code around the savepoint still holds the value."""
+    record.value = value
+    with contextlib.suppress(Exception):
+        if record.snapshot() == data:
+            return
+    earlier: Any = None if data is None else record.schema.decode(data)
+    if type(earlier) is not type(value):
+        record.value = earlier
+    elif isinstance(value, msgspec.Struct):
+        for name in value.__struct_fields__:
+            msgspec.structs.force_setattr(value, name, getattr(earlier, name))
+    elif dataclasses.is_dataclass(value):
+        for each in dataclasses.fields(value):
+            object.__setattr__(value, each.name, getattr(earlier, each.name))
+    elif isinstance(value, dict | set):
+        value.clear()
+        value.update(earlier)
+    elif isinstance(value, list | bytearray):
+        value[:] = earlier
+    else:
+        record.value = earlier

@@ -1,0 +1,73 @@
+"""What the open transactions have read, so that a commit can tell them that it has changed."""
+
+from collections.abc import Iterator
+
+from reactor.store._backend import KEY, TABLE, Address, Change
+from reactor.store._errors import Conflict
+
+Ticket = tuple[int, bool]  # names one try of a transaction, and says whether it has right of way
+
+
+class Readers:
+    """Under the engine's lock. A transaction that may go on has read only what is still current."""
+
+    def __init__(self) -> None:
+        self.open: dict[Ticket, list[Address]] = {}
+        self.by_address: dict[Address, set[Ticket]] = {}
+        self.ranges: dict[Ticket, list[tuple[str, bytes, bytes]]] = {}
+        self.doomed: set[Ticket] = set()
+
+    def check(self, ticket: Ticket) -> None:
+        if ticket in self.doomed:
+            raise Conflict("a record that the transaction had read has changed")
+
+    def begin(self, ticket: Ticket) -> None:
+        self.check(ticket)
+        self.open.setdefault(ticket, [])
+
+    def note(self, ticket: Ticket, address: Address) -> None:
+        self.check(ticket)
+        if ticket in self.open:  # else it has ended while the read was under way
+            self.open[ticket].append(address)
+            self.by_address.setdefault(address, set()).add(ticket)
+
+    def note_range(self, ticket: Ticket, table: str, start: bytes, stop: bytes) -> None:
+        self.check(ticket)
+        if ticket in self.open:
+            ranges = self.ranges.setdefault(ticket, [])
+            if ranges and ranges[-1][0] == table and ranges[-1][2] == start:  # the next page
+                start = ranges.pop()[1]
+            ranges.append((table, start, stop))
+
+    def make_way(self, ticket: Ticket, changes: list[Change]) -> None:
+        """For a commit, unless it has to give way itself."""
+        self.check(ticket)
+        others = {other for change in changes for other in self._readers_of(change)} - {ticket}
+        if not ticket[1] and any(other[1] for other in others):
+            raise Conflict("a transaction that has been redone before is using the same records")
+        for other in others:
+            self._doom(other)
+
+    def doom_all(self) -> None:
+        for ticket in list(self.open):
+            self._doom(ticket)
+
+    def end(self, ticket: Ticket) -> None:
+        self.doomed.discard(ticket)
+        self.ranges.pop(ticket, None)
+        for address in self.open.pop(ticket, ()):
+            tickets = self.by_address.get(address, set())
+            tickets.discard(ticket)
+            if not tickets:
+                self.by_address.pop(address, None)
+
+    def _doom(self, ticket: Ticket) -> None:
+        self.end(ticket)
+        self.doomed.add(ticket)
+
+    def _readers_of(self, change: Change) -> Iterator[Ticket]:
+        table, key = change[TABLE], change[KEY]
+        yield from self.by_address.get((table, key), ())
+        for ticket, ranges in self.ranges.items():
+            if any(name == table and start <= key < stop for name, start, stop in ranges):
+                yield ticket

@@ -1,0 +1,167 @@
+"""The embedded back end."""
+
+import contextlib
+import fcntl
+import functools
+import itertools
+import os
+import sqlite3
+import time
+import weakref
+from pathlib import Path
+from typing import Any
+
+from reactor.store import _backend
+from reactor.store._backend import FORMAT, Address, Backend, Change, Found, Row
+from reactor.store._errors import CommitUnknown, StoreError, StoreInUse
+from reactor.store._storage import SQLITE, Storage
+
+ROWS_AT_ONCE = 2048  # of the 32,766 parameters that a statement may have, each takes 7
+
+TABLES = """
+CREATE TABLE reactor_store (format INTEGER NOT NULL, generation INTEGER NOT NULL);
+CREATE TABLE reactor_records (
+    name TEXT NOT NULL, key BLOB NOT NULL, version INTEGER NOT NULL, schema INTEGER NOT NULL,
+    data BLOB NOT NULL, due REAL, PRIMARY KEY (name, key)
+) WITHOUT ROWID;
+CREATE INDEX reactor_due ON reactor_records (name, due) WHERE due IS NOT NULL;
+"""
+
+# So that a whole checkpoint is one statement. `executemany` gives up the GIL for each row, and
+# would wait each time for busy actors to give it back.
+CHANGES = """
+CREATE TEMP VIEW changes (name, key, expected, version, schema, data, due)
+    AS SELECT 0, 0, 0, 0, 0, 0, 0;
+CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes WHEN new.name IS NOT NULL BEGIN
+    UPDATE reactor_records
+        SET version = new.version, schema = new.schema, data = coalesce(new.data, data),
+            due = new.due
+        WHERE new.expected > 0 AND name = new.name AND key = new.key AND version = new.expected;
+    SELECT RAISE(ABORT, 'reactor_records.version') WHERE new.expected > 0 AND changes() = 0;
+    DELETE FROM reactor_records
+        WHERE (new.data IS NULL OR new.expected < 0) AND name = new.name AND key = new.key;
+    INSERT INTO reactor_records
+        SELECT new.name, new.key, new.version, new.schema, new.data, new.due
+        WHERE new.expected <= 0 AND new.data IS NOT NULL;
+END;
+"""
+
+_locks: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _leave_locks_to_parent() -> None:
+    for lock in list(_locks):
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_leave_locks_to_parent)
+
+
+class Sqlite(Backend):
+    def __init__(self, storage: Storage, read_only: bool) -> None:
+        path = storage.url.removeprefix(SQLITE)
+        self.where = f"the store {path}"
+        with contextlib.ExitStack() as stack:
+            try:
+                target = "file::memory:" if path == ":memory:" else Path(path).resolve().as_uri()
+                if read_only:
+                    target += "?mode=ro"
+                elif path != ":memory:":
+                    self._lock(stack.enter_context(open(f"{Path(path).resolve()}-lock", "ab")))
+                self.db = sqlite3.connect(
+                    target, timeout=storage.timeout, isolation_level=None, uri=True
+                )
+                stack.callback(self.db.close)
+                self._prepare(read_only)
+            except (OSError, sqlite3.Error) as error:
+                raise StoreError(f"cannot open {self.where}: {error}") from error
+            self.resources = stack.pop_all()
+
+    def _lock(self, file: Any) -> None:
+        _locks.add(file)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreInUse(_backend.in_use(self.where)) from None
+
+    def _prepare(self, read_only: bool) -> None:
+        execute = self.db.execute
+        if read_only:
+            execute("BEGIN")
+        exists = execute("SELECT 1 FROM sqlite_master WHERE name = 'reactor_store'").fetchall()
+        if exists or read_only:
+            found = execute("SELECT format FROM reactor_store").fetchall()[0][0]
+            _backend.check_format(found, self.where)
+        if read_only:
+            return
+        execute("PRAGMA journal_mode = WAL").fetchall()
+        execute("PRAGMA synchronous = FULL")  # with NORMAL, a power cut can lose commits
+        execute("PRAGMA fullfsync = ON")  # on macOS, fsync alone stops at the drive's cache
+        execute("PRAGMA temp_store = MEMORY")
+        if not exists:
+            first_row = f"INSERT INTO reactor_store VALUES ({FORMAT}, 0);"
+            self.db.executescript(f"BEGIN; {TABLES} {first_row} COMMIT;")
+        self.db.executescript(CHANGES)
+        now = time.time_ns() // 1000
+        execute("UPDATE reactor_store SET generation = max(generation + 1, ?)", (now,))
+        self.generation = execute("SELECT generation FROM reactor_store").fetchall()[0][0]
+
+    def _fetch(self, query: str, *parameters: object) -> list[Any]:
+        try:
+            return self.db.execute(query, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot read {self.where}: {error}") from error
+
+    def read(self, addresses: list[Address]) -> dict[Address, Row]:
+        query = (
+            "SELECT version, schema, CAST(data AS BLOB) FROM reactor_records"
+            " WHERE name = ? AND key = ?"
+        )
+        return {address: row for address in addresses for row in self._fetch(query, *address)}
+
+    def scan(self, table: str, start: bytes, stop: bytes, limit: int) -> list[Found]:
+        query = (
+            "SELECT key, version, schema, CAST(data AS BLOB), due FROM reactor_records"
+            " WHERE name = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
+        )
+        return self._fetch(query, table, start, stop, limit)
+
+    def due(self, table: str, until: float, limit: int) -> list[tuple[bytes, float]]:
+        query = "SELECT key, due FROM reactor_records WHERE name = ? AND due <= ? ORDER BY due"
+        return self._fetch(f"{query} LIMIT ?", table, until, limit)
+
+    def tables(self) -> list[tuple[str, int]]:
+        return self._fetch("SELECT name, count(*) FROM reactor_records GROUP BY name ORDER BY name")
+
+    def write(self, changes: list[Change]) -> None:
+        try:
+            if len(changes) > ROWS_AT_ONCE:
+                self.db.execute("BEGIN IMMEDIATE")
+                with self.db:
+                    for start in range(0, len(changes), ROWS_AT_ONCE):
+                        self._apply(changes[start : start + ROWS_AT_ONCE])
+            elif changes:
+                self._apply(changes)
+        except sqlite3.Error as error:
+            if isinstance(error, sqlite3.IntegrityError) and "reactor_records." in str(error):
+                raise _backend.changed_outside() from None
+            # After a failed sync the commit is in the log, where a recovery may yet find it.
+            unsure = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_FSYNC
+            kind = CommitUnknown if unsure else StoreError
+            raise kind(f"cannot write to {self.where}: {error}") from error
+
+    def _apply(self, changes: list[Change]) -> None:
+        if len(changes) == 1:
+            self.db.execute(_insert(1), changes[0])
+            return
+        rows = 1 << (len(changes) - 1).bit_length()  # few sizes, so few statements to prepare
+        values = list(itertools.chain.from_iterable(changes))
+        self.db.execute(_insert(rows), values + [None, 0, 0, 0, 0, 0, 0] * (rows - len(changes)))
+
+    def close(self) -> None:
+        self.resources.close()
+
+
+@functools.cache
+def _insert(rows: int) -> str:
+    return "INSERT INTO changes VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * rows)

@@ -1,0 +1,209 @@
+"""`Store`: a system's tables and transactions."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import inspect
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
+
+from reactor.store import _keys, _letters, _procedures, _transaction
+from reactor.store._actor import DurableActor
+from reactor.store._backend import FAILED, PAGE, RECORDS, REMINDERS, TELLS, Found
+from reactor.store._checkpoints import Checkpoints
+from reactor.store._desk import Desk
+from reactor.store._engine import Engine, Source
+from reactor.store._errors import StoreError
+from reactor.store._letters import Letter
+from reactor.store._postman import Postman
+from reactor.store._records import Migration, Schema
+from reactor.store._storage import Storage
+from reactor.store._tables import Table
+from reactor.store._transaction import Transaction
+from reactor.store._workers import KEEPER, FarSource, Keeper
+
+if TYPE_CHECKING:
+    from reactor import System
+
+R = TypeVar("R")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class InParent(Storage):
+    """What a worker process is given."""
+
+
+class Store:
+    """It is `system.store`. Its coroutines may be awaited on any loop."""
+
+    __module__ = "reactor.store"
+
+    def __init__(self, system: System, storage: str | Storage) -> None:
+        self._system = system
+        self._storage = storage if isinstance(storage, Storage) else Storage(storage)
+        self._engine = None if isinstance(storage, InParent) else Engine(self._storage)
+        self._checkpoints: Checkpoints | None = None
+        self._postman: Postman | None = None
+        self._keeper: Any = None
+        self._classes: dict[str, type] = {}
+        self._local = threading.local()
+
+    def table(
+        self, name: str, record_type: type[T], *, version: int = 1, migrate: Migration | None = None
+    ) -> Table[T]:
+        """The table of this name. `migrate(data, version)` makes a record one version newer."""
+        return Table(self, Schema(RECORDS, name, record_type, version, migrate))
+
+    @overload
+    async def call(
+        self, procedure: Callable[[Unpack[Ts]], Awaitable[R]], /, *args: Unpack[Ts]
+    ) -> R: ...
+
+    @overload
+    async def call(self, procedure: Callable[[Unpack[Ts]], R], /, *args: Unpack[Ts]) -> R: ...
+
+    async def call(self, procedure: Any, /, *args: Any) -> Any:  # type: ignore[misc]
+        """Run it as a transaction, again if it meets a conflict. Within one, it is a savepoint."""
+        outer = self._joined()
+        if outer is not None:
+            with _procedures.savepoint(outer):
+                value = procedure(*args)
+                return await value if inspect.isawaitable(value) else value
+
+        async def begin() -> Transaction:
+            return Transaction(self._desk(), None, None)
+
+        transaction = await _procedures.transact(begin, procedure, args)
+        if transaction.is_pending:
+            await transaction.settled()
+        if transaction.actions:
+            await asyncio.wait(transaction.actions)
+        return transaction.outcome()
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """An exception that leaves the block undoes what the transaction has done within it."""
+        return _procedures.savepoint(self._required("savepoint"))
+
+    def after_commit(self, action: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+        """Call it, plain or async, once this transaction has committed. An exception is logged."""
+        self._required("after_commit").hold(partial(action, *args))
+
+    async def checkpoint(self) -> None:
+        """Return when all that has been committed is on disk. The periodic mode needs it."""
+        desk = self._desk()
+        await desk.outcome_of(desk.source.everything())
+
+    async def letters(self, cls: type[DurableActor[Any]]) -> AsyncIterator[Letter]:
+        """The tells and reminders that wait for the class's entities, then those that failed."""
+        for kind in (TELLS, REMINDERS, FAILED):
+            table, start = f"{kind}:{cls._table}", b""
+            while rows := await self._desk().source.scan(table, start, _keys.PAST, PAGE, None):
+                for row in rows:
+                    yield _letters.letter_from(table, row)
+                start = rows[-1][0] + b"\0"
+
+    async def retry(self, letter: Letter) -> bool:
+        """Send a failed letter again, as a tell. False if it is no longer there."""
+        return await self.call(self._take_failed, letter, True)
+
+    async def discard(self, letter: Letter) -> bool:
+        """Delete a failed letter. False if it is no longer there."""
+        return await self.call(self._take_failed, letter, False)
+
+    async def _take_failed(self, letter: Letter, again: bool) -> bool:
+        if letter.kind != FAILED:
+            raise ValueError(f"this letter has not failed; it is a pending {letter.kind}")
+        transaction = self._required("retry")
+        transaction.use_tables()
+        address = f"{FAILED}:{letter.table}", letter._row[0]
+        row = await transaction.desk.source.read(address, transaction.ticket)
+        if row[2] is None or address in (transaction.letters or ()):
+            return False
+        found: Found = (address[1], row[0], row[1], row[2], None)
+        removal, tell = _letters.posted_again(letter.table, found)
+        transaction.post(address, removal)
+        if again:
+            transaction.post(object(), tell)
+        return True
+
+    # For the rest of the package
+
+    def _desk(self) -> Desk:
+        loop = asyncio.get_running_loop()
+        desk: Desk | None = getattr(self._local, "desk", None)
+        if desk is None or desk.loop is not loop:
+            source: Source = self._engine or FarSource(self._find_keeper(), loop)
+            desk = self._local.desk = Desk(self, source, loop)
+        return desk
+
+    def _joined(self) -> Transaction | None:
+        transaction = _transaction.current(self)
+        if transaction is None:
+            # What a straggler of a failed `gather` writes must not be committed by itself.
+            ended = _transaction.CURRENT.get()
+            if type(ended) is Transaction and not ended.open and ended.error is not None:
+                raise StoreError("this task belongs to a transaction that has been rolled back")
+        return transaction
+
+    def _required(self, what: str) -> Transaction:
+        transaction = self._joined()
+        if transaction is None:
+            raise RuntimeError(f"{what} is for a procedure, or a handler of a DurableActor")
+        return transaction
+
+    def _table_of(self, cls: type) -> str | None:
+        return cls._table if issubclass(cls, DurableActor) else None
+
+    def _register(self, cls: type, table: str) -> None:
+        other = self._classes.setdefault(table, cls)
+        if other is not cls:
+            raise ValueError(
+                f"{other.__module__}.{other.__qualname__} has the table {table!r} already;"
+                f' give {cls.__name__} another, as class {cls.__name__}(..., table="name")'
+            )
+        if self._postman is not None:
+            self._postman.post(self._postman.register, table, self._system, cls)
+        else:
+            Context().run(self._find_keeper().tell, Keeper.register, cls)
+
+    def _find_keeper(self) -> Any:
+        if self._keeper is None:
+            self._keeper = self._system.lookup(KEEPER)
+            if self._keeper is None:
+                raise StoreError("the store is closed")
+        return self._keeper
+
+    # For the System
+
+    async def _open(self) -> None:
+        if self._engine is not None:
+            self._postman = Postman(self._engine, asyncio.get_running_loop())
+            self._checkpoints = Checkpoints(self._engine, self._storage)
+            await self._checkpoints.start()
+
+    def _for_worker(self) -> Storage:
+        return InParent(**dataclasses.asdict(self._storage))
+
+    def _serve(self) -> None:
+        """After the workers and before any other actor, so that it stops between them."""
+        if self._engine is not None and self._system.processes:
+            self._system.spawn(Keeper, self._desk(), name=KEEPER, thread=0)
+
+    def _stop_delivering(self) -> None:
+        if self._postman is not None:
+            self._postman.stop()
+
+    async def _close(self) -> None:
+        if self._checkpoints is None or self._postman is None:
+            return
+        try:
+            await self._checkpoints.stop()
+        finally:
+            if self._postman.tasks:
+                await asyncio.wait(self._postman.tasks)

@@ -1,0 +1,125 @@
+"""Tables of typed records."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from reactor.store import _keys
+from reactor.store._backend import NO_ROW, PAGE, Found
+from reactor.store._errors import StoreError
+from reactor.store._records import Record, Schema
+from reactor.store._transaction import Transaction
+
+if TYPE_CHECKING:
+    from reactor.store._store import Store
+
+T = TypeVar("T")
+
+
+class Table(Generic[T]):
+    """Records by key. In a transaction, a change to a record that it gave is committed.
+
+    Outside one, each call is a transaction of its own and gives a copy.
+    """
+
+    __module__ = "reactor.store"
+
+    def __init__(self, store: Store, schema: Schema) -> None:
+        self._store = store
+        self._schema = schema
+
+    @property
+    def name(self) -> str:
+        return self._schema.name
+
+    @overload
+    async def get(self, key: Any) -> T | None: ...
+
+    @overload
+    async def get(self, key: Any, default: T) -> T: ...
+
+    async def get(self, key: Any, default: Any = None) -> Any:
+        """The record, or else `default`, which is not stored unless it is `put`."""
+        transaction = self._store._joined()
+        if transaction is None:
+            return await self._store.call(self.get, key, default)
+        value = (await self._record(transaction, key)).value
+        return default if value is None else value
+
+    async def put(self, key: Any, value: T) -> None:
+        if value is None:
+            raise TypeError("None cannot be a record; use delete")
+        transaction = self._store._joined()
+        if transaction is None:
+            await self._store.call(self.put, key, value)
+        else:
+            (await self._record(transaction, key)).value = value
+
+    async def delete(self, key: Any) -> bool:
+        """Whether there was such a record. It also removes one that does not load."""
+        transaction = self._store._joined()
+        if transaction is None:
+            return await self._store.call(self.delete, key)
+        record = await self._record(transaction, key, only_to_delete=True)
+        existed, record.value = record.value is not None, None
+        return existed
+
+    async def scan(
+        self, start: Any = None, stop: Any = None, *, limit: int | None = None
+    ) -> AsyncIterator[tuple[Any, T]]:
+        """Keys and records in key order, from `start` up to but without `stop`.
+
+        Outside a transaction each page of 256 is one, so that memory stays bounded.
+        """
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise ValueError(f"limit must be an integer, not negative; got {limit!r}")
+        low = b"" if start is None else _keys.encode(start)
+        high = _keys.PAST if stop is None else _keys.encode(stop)
+        while low < high and limit != 0:
+            size = PAGE if limit is None else min(limit, PAGE)
+            if self._store._joined() is None:
+                records, low = await self._store.call(self._page, low, high, size)
+            else:
+                records, low = await self._page(low, high, size)
+            for record in records:
+                if record.value is not None and limit != 0:
+                    limit = limit and limit - 1
+                    yield _keys.decode(record.key)[0], record.value
+
+    async def _page(self, low: bytes, high: bytes, size: int) -> tuple[list[Record], bytes]:
+        """With where the next one begins."""
+        transaction: Any = self._store._joined()
+        table, records = self._schema.table, transaction.use_tables()
+        source = transaction.desk.source
+        rows: list[Found] = await source.scan(table, low, high, size, transaction.ticket)
+        _check_open(transaction)
+        end = high if len(rows) < size else rows[-1][0] + b"\0"
+        for row in rows:
+            if (table, row[0]) not in records:
+                records[table, row[0]] = Record(self._schema, row[0], row[1:4])
+        own = [key for name, key in records if name == table and low <= key < end]
+        return [records[table, key] for key in sorted(own)], end
+
+    async def _record(
+        self, transaction: Transaction, key: Any, only_to_delete: bool = False
+    ) -> Record:
+        address = self._schema.table, _keys.encode(key)
+        records = transaction.use_tables()
+        if address not in records:
+            row = await transaction.desk.source.read(address, transaction.ticket)
+            _check_open(transaction)
+            try:
+                record = Record(self._schema, address[1], row)
+            except StoreError:
+                if not only_to_delete:
+                    raise
+                record = Record(self._schema, address[1], NO_ROW)
+                record.version, record.known, record.value = row[0], row[2], row[2]
+            records.setdefault(address, record)  # another of its tasks may have been first
+        return records[address]
+
+
+def _check_open(transaction: Transaction) -> None:
+    if not transaction.open:
+        raise StoreError("the transaction has ended before this task of it")
