@@ -16,7 +16,7 @@ from reactor._core.life import Crash, life_of
 from reactor._core.log import logger
 from reactor._core.message import ReplyCore
 from reactor._core.scheduler import ActorThread
-from reactor._core.stand_in import GuestRoot, StandIn
+from reactor._core.stand_in import GuestRoot, StandIn, free_if_ended
 from reactor._core.timers import Timers
 from reactor._core.topics import Subscriptions, Topic
 from reactor._core.waiting import on_this_thread
@@ -49,7 +49,9 @@ class Runtime:
         root_type = Cell if first is None else GuestRoot
         self.root = root_type(self.thread, self, None, spawning.kind_of(Actor), (), None, 1)
         self.timers = Timers(self.thread)
-        self.subscriptions: Subscriptions = {} if first is None else first.subscriptions
+        self.subscriptions: Subscriptions = (
+            Subscriptions() if first is None else first.subscriptions
+        )
         self.crew: Crew | None = None
         if first is None:
             self.thread.dead_letters.topic = Topic(self.thread, self.subscriptions, object())
@@ -84,6 +86,7 @@ class Runtime:
         return task.get_name() if task else threading.current_thread().name
 
     def lookup(self, name: str) -> Any:
+        free_if_ended(self.root, name)
         cell = self.root.children.get(name) if self.root.children else None
         if isinstance(cell, StandIn):
             return cell.ref
@@ -103,7 +106,7 @@ class Runtime:
                 cancelled, grace = error, 0
         self.close_doors()
         if self.crew is not None:
-            await self.crew.end()
+            cancelled = await self.crew.end(grace) or cancelled
         self.close()
         if self.thread.operations:
             await asyncio.wait(list(self.thread.operations))

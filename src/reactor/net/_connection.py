@@ -156,9 +156,10 @@ class Connection(Link):
 
     def decrypt(self, tls: Tls, data: bytes) -> bytes:
         plain = tls.decrypt(data)
-        answer = tls.take_output()
-        if answer and not self.ending:
-            self.enqueue(answer, None)
+        if tls.outgoing.pending:
+            answer = tls.take_output()
+            if not self.ending:
+                self.enqueue(answer, None)
         if tls.error is not None:
             self.flush_all()  # the alert tells the peer why
             self.failed(tls.error)
@@ -329,6 +330,8 @@ class Connection(Link):
             self.release(error)
 
     def failed(self, error: OSError) -> None:
+        if self.consumer is not None:
+            self.consumer.before_failure()
         # A peer that has ended its stream need not stay to hear our close_notify, nor one that
         # has all our bytes to answer them.
         parted = self.peer_ended and self.outbound.sent >= self.content_end >= 0
