@@ -60,6 +60,16 @@ def workloads() -> dict[str, Workload]:
     for each in between:
         add(each.__name__.replace("_", "-"), each.__doc__, each, ("reactor", "executor"))
     add("keyed-tasks", services.keyed_tasks.__doc__, services.keyed_tasks, ("reactor", "executor"))
+    if importlib.util.find_spec("msgspec"):
+        from reactor.bench import store  # it needs the extra
+
+        for stored, peer, unit in [
+            (store.durable, "sqlite3", "ops/s"),
+            (store.durable_1, "sqlite3", "ops/s"),
+            (store.durable_periodic, "not durable", "ops/s"),
+            (store.durable_memory, "all awake", "bytes"),
+        ]:
+            add(stored.__name__.replace("_", "-"), stored.__doc__, stored, ("reactor", peer), unit)
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():
         summary = f"TCP echo, {size // 1024} KiB on {connections} connection(s)"
         add(shape, summary, partial(echo, shape, "reactor"), ECHO_SERVERS)

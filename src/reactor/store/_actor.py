@@ -13,7 +13,8 @@ from reactor import Actor
 from reactor.extension import Extension, built_in, hook
 from reactor.store import _delivery, _keys, _letters, _transaction
 from reactor.store._backend import ANY, ENTITIES, REMINDERS
-from reactor.store._entity import Entity, PlainHandler, entity_of
+from reactor.store._entity import Entity, entity_of
+from reactor.store._handling import PlainHandler
 from reactor.store._records import Schema
 
 S = TypeVar("S")
@@ -25,19 +26,21 @@ IDLE = 300.0
 class Durability(Extension):
     def schema_of(self, cls: Any) -> Schema:
         """Made at first use, when the names in the state's annotations exist."""
-        if "_schema" not in vars(cls):
+        if "_reactor_schema" not in vars(cls):
             state_type = _state_type(cls)
             if state_type is None or isinstance(state_type, TypeVar):
                 name = cls.__name__
                 raise TypeError(f"{name} must name its state, as class {name}(DurableActor[State])")
             migrate = None if cls.migrate is DurableActor.migrate else cls.migrate
-            cls._schema = Schema(ENTITIES, cls._table, state_type, cls._version, migrate)
-        schema: Schema = cls._schema
+            cls._reactor_schema = Schema(
+                ENTITIES, cls._reactor_table, state_type, cls._reactor_version, migrate
+            )
+        schema: Schema = cls._reactor_schema
         return schema
 
     def wrap(self, cls: Any, name: str, method: Any, reentrant: bool) -> Callable[..., Any]:
         def on_stop(actor: Any) -> Any:
-            entity, own = actor._entity, None if method is DurableActor.on_stop else method
+            entity, own = actor._reactor_entity, None if method is DurableActor.on_stop else method
             if entity is not None and (own is not None or entity.pending or entity.actions):
                 return entity.wind_down(actor, own)
             return None
@@ -56,7 +59,7 @@ class Durability(Extension):
             return on_stop
         if name in ("on_start", "on_terminated"):
             return run_hook
-        return handle if inspect.iscoroutinefunction(method) else PlainHandler(method)
+        return handle if inspect.iscoroutinefunction(method) else PlainHandler(method, entity_of)
 
     def entity_limits(self, system: Any, cls: Any) -> tuple[float | None, int | None]:
         self.schema_of(cls)
@@ -83,9 +86,9 @@ class DurableActor(Actor, Generic[S]):
     __module__ = "reactor.store"
     __extension__ = Durability()
 
-    _table: ClassVar[str]
-    _version: ClassVar[int] = 1
-    _entity: Entity | None = None
+    _reactor_table: ClassVar[str]
+    _reactor_version: ClassVar[int] = 1
+    _reactor_entity: Entity | None = None
 
     state: S
     """Change it in place or replace it. Keep no part of it from one message to the next."""
@@ -94,8 +97,8 @@ class DurableActor(Actor, Generic[S]):
         cls, *, table: str | None = None, version: int | None = None, **options: Any
     ) -> None:
         super().__init_subclass__(**options)
-        cls._table = cls.__name__ if table is None else table
-        cls._version = cls._version if version is None else version
+        cls._reactor_table = cls.__name__ if table is None else table
+        cls._reactor_version = cls._reactor_version if version is None else version
 
     @hook
     def initial_state(self) -> S:
@@ -125,7 +128,7 @@ class DurableActor(Actor, Generic[S]):
         method_name = _name_of(method, type(self))
         content = _letters.pack_call(getattr(type(self), method_name), method_name, args)
         content.name = name
-        transaction, table, key = self._reminder(name)
+        transaction, table, key = self._reactor_reminder(name)
         transaction.post(
             (table, key), _letters.written(table, key, ANY, content, time.time() + seconds)
         )
@@ -133,7 +136,7 @@ class DurableActor(Actor, Generic[S]):
     @built_in
     def forget(self, name: str, /) -> None:
         """Cancel the reminder of this name, if there is one."""
-        transaction, table, key = self._reminder(name)
+        transaction, table, key = self._reactor_reminder(name)
         transaction.post((table, key), _letters.removed(table, key, ANY))
 
     @built_in
@@ -151,7 +154,7 @@ class DurableActor(Actor, Generic[S]):
         """The store sends this when the entity has durable tells or a reminder due."""
         return await _delivery.deliver(self, reminder)
 
-    def _reminder(self, name: str) -> tuple[_transaction.Transaction, str, bytes]:
+    def _reactor_reminder(self, name: str) -> tuple[_transaction.Transaction, str, bytes]:
         if not isinstance(name, str):
             raise TypeError(f"a reminder's name must be a string, got {name!r}")
         entity, transaction = entity_of(self), _transaction.current(self.system.store)

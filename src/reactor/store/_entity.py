@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from reactor.extension import defer_reply
 from reactor.store import _keys
 from reactor.store._desk import Desk
+from reactor.store._handling import conclude
 from reactor.store._procedures import attempt, redo_on_conflict, transact
 from reactor.store._records import Record, Schema
-from reactor.store._transaction import CURRENT, IMMUTABLE, STALE, Owner, Transaction
-
-MAX_PENDING = 4096  # commits of one entity on their way to the disk; then its handlers wait
-
-set_current = CURRENT.set
+from reactor.store._transaction import MAX_PENDING, STALE, Owner, Transaction
 
 
 class Entity(Owner):
@@ -28,9 +23,6 @@ class Entity(Owner):
         self.schema = schema
         self.key = key
         self.is_delivering = False
-
-    def is_ready(self) -> bool:
-        return self.epoch == self.desk.source.epoch and self.pending < MAX_PENDING
 
     async def begin(self, actor: Any) -> Transaction:
         if self.pending >= MAX_PENDING:
@@ -79,7 +71,7 @@ class Entity(Owner):
 
 
 def entity_of(actor: Any) -> Entity:
-    entity: Entity | None = actor._entity
+    entity: Entity | None = actor._reactor_entity
     if entity is None:
         cls = type(actor)
         try:
@@ -88,40 +80,7 @@ def entity_of(actor: Any) -> Entity:
             name = cls.__name__
             raise TypeError(f"{name} is durable; reach it by system.entities({name})") from None
         schema = cls.__extension__.schema_of(cls)
-        entity = actor._entity = Entity(actor.system.store._desk(), schema, _keys.encode(key))
+        entity = actor._reactor_entity = Entity(
+            actor.system.store._desk(), schema, _keys.encode(key)
+        )
     return entity
-
-
-def conclude(actor: Any, transaction: Transaction) -> Any:
-    """What the handler gives. An asker hears only when the transaction has been settled."""
-    if transaction.is_pending:
-        transaction.answer = defer_reply(actor)
-        if transaction.answer is not None:
-            return None
-    return transaction.outcome()
-
-
-class PlainHandler:
-    """Stands for a method that is not async. It needs a Task only to load, or to wait for room."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-
-    def __call__(self, actor: Any, *args: Any) -> Any:
-        entity = entity_of(actor)
-        if not entity.is_ready():
-            return entity.handle(actor, self.method, args)
-        transaction = Transaction(entity.desk, entity, actor)
-        set_current(transaction)  # the context is this message's own
-        try:
-            value = transaction.value = self.method(actor, *args)
-        except Exception as error:
-            transaction.error = error
-        except BaseException as error:
-            transaction.abandon(error)
-            raise
-        else:
-            if type(value) not in IMMUTABLE and inspect.isawaitable(value):
-                return entity.resume(actor, self.method, args, transaction)
-        transaction.submit()
-        return conclude(actor, transaction)

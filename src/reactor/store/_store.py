@@ -102,7 +102,7 @@ class Store:
     async def letters(self, cls: type[DurableActor[Any]]) -> AsyncIterator[Letter]:
         """The tells and reminders that wait for the class's entities, then those that failed."""
         for kind in (TELLS, REMINDERS, FAILED):
-            table, start = f"{kind}:{cls._table}", b""
+            table, start = f"{kind}:{cls._reactor_table}", b""
             while rows := await self._desk().source.scan(table, start, _keys.PAST, PAGE, None):
                 for row in rows:
                     yield _letters.letter_from(table, row)
@@ -158,7 +158,7 @@ class Store:
         return transaction
 
     def _table_of(self, cls: type) -> str | None:
-        return cls._table if issubclass(cls, DurableActor) else None
+        return cls._reactor_table if issubclass(cls, DurableActor) else None
 
     def _register(self, cls: type, table: str) -> None:
         other = self._classes.setdefault(table, cls)

@@ -14,7 +14,7 @@ from reactor.extension import outbox_variable
 from reactor.store import _keys, _letters
 from reactor.store._backend import APPEND, TELLS, Address, Change
 from reactor.store._desk import Desk, Waiter
-from reactor.store._engine import Batch
+from reactor.store._engine import Batch, Source
 from reactor.store._errors import BadRecord, StoreError, copy_of
 from reactor.store._readers import Ticket
 from reactor.store._records import Record, first_version, logger
@@ -22,6 +22,7 @@ from reactor.store._records import Record, first_version, logger
 CURRENT = outbox_variable()
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 STALE = -1
+MAX_PENDING = 4096  # commits of one entity on their way to the disk; then its handlers wait
 
 now = time.monotonic
 
@@ -37,6 +38,9 @@ class Owner:
         self.pending = 0
         self.last_batch: Batch | None = None
         self.actions: set[asyncio.Future[None]] | None = None
+
+    def is_ready(self) -> bool:
+        return self.epoch == self.desk.source.epoch and self.pending < MAX_PENDING
 
 
 class Transaction(Waiter):
@@ -106,7 +110,8 @@ class Transaction(Waiter):
                 self.error, changes = error, []
         if self.error is not None:
             self.undo()
-        owner, source = self.owner, self.desk.source
+        owner = self.owner
+        source: Source = self.desk.source
         batch = None
         if changes or self.ticket is not None or not self.has_seen_only_stored():
             try:

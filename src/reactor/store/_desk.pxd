@@ -1,0 +1,25 @@
+cimport cython
+
+from reactor.store._engine cimport Batch, Source
+
+
+cdef class Waiter:
+    cdef settle(self, failure)
+
+
+@cython.final
+cdef class FutureWaiter(Waiter):
+    cdef object future
+
+
+@cython.final
+cdef class Desk:
+    cdef readonly object store, loop
+    cdef readonly Source source
+    cdef object context, line
+    cdef Batch last_batch
+    cdef list last_waiters
+
+    cdef wait(self, Batch batch, Waiter waiter)
+    @cython.locals(batch=Batch, waiters=list, waiter=Waiter)
+    cpdef settle(self)

@@ -1,0 +1,16 @@
+cimport cython
+
+from reactor.store._transaction cimport Owner, Transaction
+
+cdef object set_current, defer_reply
+cdef frozenset IMMUTABLE
+
+cpdef conclude(actor, Transaction transaction)
+
+
+@cython.final
+cdef class PlainHandler:
+    cdef object method, entity_of
+
+    @cython.locals(entity=Owner, transaction=Transaction)
+    cdef run(self, actor, tuple args)

@@ -1,0 +1,55 @@
+"""The path of a message to a loaded entity. What may wait is in `_entity`, which is interpreted,
+as only its coroutines are ones that a plain handler may return.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from reactor.extension import defer_reply
+from reactor.store._transaction import CURRENT, IMMUTABLE, Transaction
+
+set_current = CURRENT.set
+
+
+def conclude(actor: Any, transaction: Transaction) -> Any:
+    """What the handler gives. An asker hears only when the transaction has been settled."""
+    if transaction.is_pending:
+        transaction.answer = defer_reply(actor)
+        if transaction.answer is not None:
+            return None
+    return transaction.outcome()
+
+
+class PlainHandler:
+    """Stands for a method that is not async. It needs a Task only to load, or to wait for room."""
+
+    def __init__(self, method: Callable[..., Any], entity_of: Callable[[Any], Any]) -> None:
+        self.method = method
+        self.entity_of = entity_of
+
+    def __call__(self, actor: Any, *args: Any) -> Any:
+        return self.run(actor, args)
+
+    def run(self, actor: Any, args: tuple[Any, ...]) -> Any:
+        entity: Any = actor._reactor_entity
+        if entity is None:
+            entity = self.entity_of(actor)
+        if not entity.is_ready():
+            return entity.handle(actor, self.method, args)
+        transaction = Transaction(entity.desk, entity, actor)
+        set_current(transaction)  # the context is this message's own
+        try:
+            value = transaction.value = self.method(actor, *args)
+        except Exception as error:
+            transaction.error = error
+        except BaseException as error:
+            transaction.abandon(error)
+            raise
+        else:
+            if type(value) not in IMMUTABLE and inspect.isawaitable(value):
+                return entity.resume(actor, self.method, args, transaction)
+        transaction.submit()
+        return conclude(actor, transaction)

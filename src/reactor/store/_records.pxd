@@ -1,0 +1,17 @@
+cimport cython
+
+
+@cython.final
+cdef class Schema:
+    cdef readonly object name, table, record_type, version, migrate, decode
+
+
+@cython.final
+cdef class Record:
+    cdef readonly Schema schema
+    cdef public object key, version, value, known, stored
+
+    cpdef snapshot(self)
+    cpdef accept(self, data)
+    @cython.locals(schema=Schema)
+    cdef take_change(self)
