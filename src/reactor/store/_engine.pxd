@@ -1,6 +1,7 @@
 cimport cython
 
 cdef Py_ssize_t TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE
+cdef object APPEND, CACHED, now
 
 
 @cython.final

@@ -137,10 +137,11 @@ class Engine(Source):
         latest: dict[Address, Change] = {}
         for change in changes:
             address = change[TABLE], change[KEY]
-            earlier = latest.get(address) or self.open.changes.get(address)
+            earlier = (latest.get(address) if latest else None) or self.open.changes.get(address)
             if earlier is not None and earlier[VERSION] != change[EXPECTED] >= 0:
                 raise Conflict("a record has changed since it was read")
-            latest[address] = change
+            if len(changes) > 1:
+                latest[address] = change
         if ticket is not None:
             self.readers.make_way(ticket, changes)
 

@@ -39,7 +39,8 @@ class PlainHandler:
             entity = self.entity_of(actor)
         if not entity.is_ready():
             return entity.handle(actor, self.method, args)
-        transaction = Transaction(entity.desk, entity, actor)
+        transaction = Transaction.__new__(Transaction)
+        transaction.prepare(entity.desk, entity, actor)
         set_current(transaction)  # the context is this message's own
         try:
             value = transaction.value = self.method(actor, *args)

@@ -32,11 +32,15 @@ cdef class Transaction(Waiter):
     cdef readonly set actions
     cdef public object value, error, answer
 
+    @cython.final
+    cdef prepare(self, Desk desk, Owner owner, actor)
     @cython.locals(changes=list, owner=Owner, source=Source, batch=Batch)
     cpdef submit(self)
     @cython.locals(owner=Owner, source=Source)
+    @cython.final
     cdef bint has_seen_only_stored(self) except -1
     @cython.locals(record=Record)
+    @cython.final
     cdef collect(self, list changes)
     @cython.locals(record=Record)
     cdef undo(self)

@@ -47,6 +47,10 @@ class Transaction(Waiter):
     """It is the `Outbox` of its context. Its outcome is `error`, or else `value`."""
 
     def __init__(self, desk: Desk, owner: Owner | None, actor: Any) -> None:
+        self.prepare(desk, owner, actor)
+
+    def prepare(self, desk: Desk, owner: Owner | None, actor: Any) -> None:
+        """Compiled code calls this in place of `__init__`, which it reaches only through Python."""
         self.desk = desk
         self.owner = owner
         self.actor = actor
