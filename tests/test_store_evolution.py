@@ -161,15 +161,14 @@ def edit_in_place(cart):
 
 
 @pytest.mark.parametrize(
-    ("edit", "items", "loses"),
+    ("edit", "items"),
     [
-        (edit_in_place, [(1, "a"), (9, "b"), (3,)], False),
-        (lambda cart: cart.items.reverse(), [(2, "b"), (1, "a")], False),
-        (lambda cart: cart.items.insert(0, Item(0)), [(0,), (1, "a"), (2, "b")], False),
-        (lambda cart: cart.items.append(Item(cart.items.pop(0).n + 5)), [(2, "b"), (6,)], True),
+        (edit_in_place, [(1, "a"), (9, "b"), (3,)]),
+        (lambda cart: cart.items.reverse(), [(2, "b"), (1, "a")]),
+        (lambda cart: cart.items.insert(0, Item(0)), [(0,), (1, "a"), (2, "b")]),
     ],
 )
-async def test_unknown_fields_are_kept_at_any_depth(lite, logs, edit, items, loses):
+async def test_unknown_fields_are_kept_at_any_depth(lite, edit, items):
     async def change():
         edit(await system.store.table("t", Cart).get(0))
 
@@ -180,7 +179,6 @@ async def test_unknown_fields_are_kept_at_any_depth(lite, logs, edit, items, los
     [cart] = await lite.values("table:t")
     assert [tuple(item.values()) for item in cart["items"]] == items
     assert (cart["x"], cart["by_name"]["k"]["x"], cart["pair"][1:]) == ("top", "c", ["x"])
-    assert bool(logs.take("loses fields that this code does not know")) == loses
 
 
 async def test_migrations_run_in_steps_and_old_code_refuses_their_result(db):

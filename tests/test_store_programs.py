@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, python
 
 
+@pytest.mark.tooling
 def test_orders(tmp_path):
     def orders(command):
         store = f"sqlite:///{tmp_path}/orders.db"

@@ -216,11 +216,11 @@ class Checkpoints:
         while start < stop and len(found) < limit:
             page = self.backend.scan(table, start, stop, limit)
             end = stop if len(page) < limit else page[-1][0] + b"\0"
-            rows: dict[bytes, Any] = {row[0]: row for row in page}
             with engine.lock:
-                for (name, key), change in engine.open.changes.items():
-                    if name != table or not start <= key < end:
-                        continue
+                pending, end = engine.open.between(table, start, end, limit)
+                rows: dict[bytes, Any] = {row[0]: row for row in page if row[0] < end}
+                for change in pending:
+                    key = change[_backend.KEY]
                     if change[DATA] is None:
                         rows.pop(key, None)
                     elif change[EXPECTED] or not hides_new:

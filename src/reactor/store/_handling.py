@@ -41,6 +41,9 @@ class PlainHandler:
             return entity.handle(actor, self.method, args)
         transaction = Transaction.__new__(Transaction)
         transaction.prepare(entity.desk, entity, actor)
+        for argument in args:
+            if type(argument) not in IMMUTABLE:
+                transaction.may_share = True
         set_current(transaction)  # the context is this message's own
         try:
             value = transaction.value = self.method(actor, *args)

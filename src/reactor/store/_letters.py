@@ -15,6 +15,7 @@ from msgspec import msgpack
 from reactor.store import _keys
 from reactor.store._backend import APPEND, FAILED, TELLS, Change, Found
 from reactor.store._records import MAX_RECORD, encode, first_version
+from reactor.store._unknown import check_whole
 
 AT_ONCE = 0.0  # when a tell is due, whatever the clock does
 
@@ -90,10 +91,13 @@ def pack_call(method: Callable[..., Any], name: str, args: tuple[Any, ...]) -> C
             raise ValueError(f"they take {len(data)} bytes, and the limit is {MAX_RECORD}")
         decoder, untyped = _signature(method, len(args))
         decoded = decoder.decode(data)
+        check_whole(data, encode(decoded))
         for index in untyped:
             sent, read = args[index], decoded[index]
             if read != sent and sent == sent:
-                raise TypeError(f"{sent!r} would arrive as {read!r}; annotate its parameter")
+                raise TypeError(
+                    f"{sent!r} would arrive as {read!r}; annotate its parameter in full"
+                )
     except Exception as error:
         raise TypeError(f"the arguments of {name} cannot be stored: {error}") from error
     return Content(name, msgspec.Raw(data))
@@ -107,15 +111,20 @@ def unpack_arguments(method: Callable[..., Any], content: Content) -> tuple[Any,
 
 @functools.lru_cache(4096)
 def _signature(method: Callable[..., Any], count: int) -> tuple[msgpack.Decoder[Any], list[int]]:
-    """What reads that many arguments by their annotations, and which of them have none."""
+    """What reads that many arguments by their annotations, and which of those say too little."""
     signature = inspect.signature(method)
     namespace = getattr(inspect.unwrap(method), "__globals__", {})
     types: list[Any] = []
     for name, bound in signature.bind(*range(count + 1)).arguments.items():
         annotation = _resolved(signature.parameters[name].annotation, namespace)
         types += [annotation] * (len(bound) if isinstance(bound, tuple) else 1)
-    untyped = [index for index, each in enumerate(types[1:]) if each is Any]
+    untyped = [index for index, each in enumerate(types[1:]) if _is_vague(each)]
     return msgpack.Decoder(tuple[tuple(types[1:])]), untyped  # type: ignore[misc]
+
+
+def _is_vague(annotation: Any) -> bool:
+    bare = annotation in (Any, dict, list, tuple, set, frozenset)
+    return bare or any(map(_is_vague, typing.get_args(annotation)))
 
 
 def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:

@@ -79,7 +79,12 @@ class Postgres(Backend):
             self._run(self._open())
         except BaseException as error:
             self.close()
-            if isinstance(error, (*FAILURES, ValueError)):
+            if isinstance(error, ValueError):  # its text may quote a part of the password
+                raise StoreError(
+                    f"cannot open {self.where}: its URL is not valid. Check the port and the"
+                    " options, and percent-encode any of @ / ? # [ ] in the password"
+                ) from None
+            if isinstance(error, FAILURES):
                 raise StoreError(f"cannot open {self.where}: {_cause(error)}") from error
             raise
 

@@ -60,6 +60,7 @@ async def attempt(
 ) -> None:
     outer = CURRENT.get()
     CURRENT.set(transaction)
+    transaction.may_share = True
     try:
         value = function(*args)
         transaction.value = await value if inspect.isawaitable(value) else value

@@ -12,7 +12,7 @@ from msgspec import msgpack
 from reactor.store import _keys
 from reactor.store._backend import Change, Row
 from reactor.store._errors import BadRecord
-from reactor.store._unknown import carry_over
+from reactor.store._unknown import carry_over, check_whole, has_more
 
 MAX_RECORD = 64 * 2**20
 MAX_NAME = 200
@@ -82,10 +82,8 @@ class Record:
     def load(self, data: bytes) -> None:
         self.value = self.schema.decode(data)
         self.known = known = encode(self.value)
-        if known != data:
-            view = msgpack.decode(known)
-            if carry_over(msgpack.decode(data), view, view, self.report_loss) != view:
-                self.stored = data
+        if known != data and has_more(data, known):
+            self.stored = data
 
     def start_from(self, value: Any) -> None:
         """For one that has no row, and gets none while it stays like this."""
@@ -117,19 +115,24 @@ class Record:
         if data == known:
             return None
         self.accept(data)
-        data, expected = self.known, self.version
+        expected = self.version
         if data is None:
             self.stored, self.version = None, 0
         else:
+            if self.stored is not None or data != self.known:
+                data = self.whole(data, known)
             self.version = expected + 1 if expected else first_version()
-            if self.stored is not None and known is not None:
-                views = [msgpack.decode(each) for each in (self.stored, known, data)]
-                data = encode(carry_over(views[0], views[1], views[2], self.report_loss))
-                self.stored = data
         schema = self.schema
         return [schema.table, self.key, expected, self.version, schema.version, data, None]
 
-    def report_loss(self) -> None:
-        logger.warning(
-            "%s loses fields that this code does not know, with a list item that had them", self
-        )
+    def whole(self, data: bytes, before: Any) -> Any:
+        """What to store for a value that has just been accepted, so that no field is lost."""
+        known: Any = self.known
+        try:
+            check_whole(data, known)
+            if self.stored is not None:
+                known = self.stored = carry_over(self.stored, before, known)
+        except (TypeError, ValueError) as error:
+            self.known = before
+            raise BadRecord(f"{self} is not stored: {error}") from error
+        return known

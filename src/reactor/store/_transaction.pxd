@@ -26,7 +26,7 @@ cdef class Transaction(Waiter):
     cdef readonly object actor, ticket, failure, future
     cdef public long epoch
     cdef readonly bint open, is_pending
-    cdef public bint has_right_of_way
+    cdef public bint has_right_of_way, may_share
     cdef public dict records, letters
     cdef public list effects
     cdef readonly set actions

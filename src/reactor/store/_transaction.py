@@ -57,6 +57,7 @@ class Transaction(Waiter):
         self.epoch = desk.source.epoch if owner is None else owner.epoch
         self.open = True
         self.has_right_of_way = False
+        self.may_share = False  # other code may hold a part of the state, such as an argument
         self.ticket: Ticket | None = None  # once it has used a table
         self.records: dict[Address, Record] | None = None
         self.letters: dict[object, Change] | None = None  # a reminder's by its address
@@ -157,7 +158,7 @@ class Transaction(Waiter):
         change = record.take_change()
         if change is not None:
             changes.append(change)
-        elif self.effects is not None or type(self.value) not in IMMUTABLE:
+        elif self.may_share or self.effects is not None or type(self.value) not in IMMUTABLE:
             record.accept(record.known)  # what leaves may be a part of the state
         self.actor.state = record.value
 

@@ -1,0 +1,151 @@
+"""What is stored is what the handler left, and no more or less."""
+
+import contextlib
+import decimal
+import random
+import traceback
+
+import msgspec
+import pytest
+
+from reactor import System
+from reactor.store import BadRecord, DurableActor, StoreError
+from store_support import Account, SqliteDatabase
+
+
+@pytest.fixture
+def lite(tmp_path):
+    return SqliteDatabase(tmp_path / "lite.db")
+
+
+class Item(msgspec.Struct, frozen=True):
+    n: int
+
+
+class Gift(Item, frozen=True):
+    wrapping: str
+
+
+class Board(msgspec.Struct):
+    todo: list[Item] = []
+    done: list[Item] = []
+    named: dict[str, Item] = {}
+    current: Item | None = None
+    pool: set[Item] = set()
+    paths: set[tuple[int, ...]] = set()
+    count: int = 0
+
+
+class Planner(DurableActor[Board]):
+    def take(self, item: Item) -> None:
+        self.state.todo.append(item)
+
+    def describe(self, details: dict) -> None:
+        pass
+
+    def call(self, function):
+        return function(self)
+
+
+async def edited(db, stored, edit, refusal=None):
+    async def change():
+        edit(await system.store.table("t", Board).get(0))
+
+    async with db.system() as system:
+        await system.store.table("t", dict).put(0, stored)
+        with pytest.raises(BadRecord, match=refusal) if refusal else contextlib.nullcontext():
+            await system.store.call(change)
+    return (await db.values("table:t"))[0]
+
+
+A, B = {"n": 1, "x": "a"}, {"n": 2, "x": "b"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "field", "expected"),
+    [
+        (lambda b: b.done.append(b.todo.pop(0)), "done", [A]),
+        (lambda b: b.named.update(new=b.named.pop("old")), "named", {"new": {"n": 3, "x": "c"}}),
+        (lambda b: setattr(b, "current", b.todo.pop()), "current", B),
+        (lambda b: b.todo.pop(0), "todo", [B]),
+    ],
+)
+async def test_unknown_fields_go_where_their_item_goes(lite, edit, field, expected):
+    stored = {"todo": [A, B], "named": {"old": {"n": 3, "x": "c"}}}
+    assert (await edited(lite, stored, edit))[field] == expected
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda b: b.todo.append(Item(b.todo.pop(0).n + 5)),
+        lambda b: b.done.append(Item(b.todo.pop().n + 5)),
+        lambda b: setattr(b, "current", b.todo.pop()),
+    ],
+)
+async def test_a_commit_that_may_part_an_item_from_its_unknown_fields_is_refused(lite, edit):
+    stored = {"todo": [A, B], "current": {"n": 9}}
+    assert await edited(lite, stored, edit, "fields that this code does not know") == stored
+
+
+async def test_a_set_that_loads_in_another_order_is_kept_as_it_is(lite):
+    paths = [list(range(n)) for n in range(12)]
+    pool = [{"n": n, "x": n} for n in range(12)]
+    board = await edited(lite, {"paths": paths, "pool": pool}, lambda b: setattr(b, "count", 1))
+    assert sorted(board["paths"]) == paths
+    assert sorted(board["pool"], key=lambda item: item["n"]) == pool
+
+
+async def test_an_argument_that_changed_nothing_is_not_part_of_the_state(lite):
+    async def keep_later(account, notes):
+        account.state.notes = notes
+
+    async with lite.system() as system:
+        account, notes = system.entities(Account)["a"], []
+        await account.ask(Account.balance)
+        await account.ask(Account.call, lambda it, new: setattr(it.state, "notes", new), notes)
+        notes.append("the caller's own")
+        assert await account.ask(Account.notes) == []
+        await account.ask(Account.run, keep_later, notes := [])
+        notes.append("the caller's own")
+        assert await account.ask(Account.notes) == []
+
+
+async def test_what_would_come_back_with_less_is_refused(lite):
+    async with lite.system() as system:
+        planner = system.entities(Planner)["p"]
+        with pytest.raises(BadRecord, match="fields that its type lacks"):
+            await planner.ask(Planner.take, Gift(1, "red"))
+        with pytest.raises(TypeError, match="fields that its type lacks"):
+            await planner.ask(Planner.call, lambda it: it.ref.tell(Planner.take, Gift(1, "red")))
+        details = {"price": decimal.Decimal(1)}
+        with pytest.raises(TypeError, match="would arrive as"):
+            await planner.ask(Planner.call, lambda it: it.ref.tell(Planner.describe, details))
+    assert await lite.rows("entity:Planner") == []
+
+
+async def test_a_url_that_does_not_parse_keeps_its_password(tmp_path):
+    url = f"postgresql://user:sesame/2@/db?host={tmp_path}"
+    with pytest.raises(StoreError) as caught:
+        async with System(store=url):
+            pass
+    assert "sesame" not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_scans_follow_many_changes_that_are_not_on_disk(lite):
+    async def change(keys):
+        for key in keys:
+            if not await table.delete(key):
+                await table.put(key, key)
+
+    chance, expected = random.Random(1), set()
+    async with lite.system(periodic=True) as system:
+        table = system.store.table("t", int)
+        for size in (700, 600, 5, 5, 300, 5):
+            keys = chance.sample(range(1000), size)
+            await system.store.call(change, keys)
+            expected ^= set(keys)
+            assert [key async for key, _ in table.scan()] == sorted(expected)
+            assert [key async for key, _ in table.scan(limit=3)] == sorted(expected)[:3]
+            if size == 700:
+                await system.store.checkpoint()
