@@ -1,6 +1,7 @@
 cimport cython
 
 cdef Py_ssize_t TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE
+cdef double FOR_EVER
 cdef object APPEND, CACHED, now
 
 
@@ -19,6 +20,8 @@ cdef class Source:
     cdef public double fresh_until
     cdef public bint is_far
 
+    @cython.final
+    cdef bint is_fresh(self) except -1
     cpdef commit(self, list changes, long epoch, ticket)
 
 

@@ -21,6 +21,7 @@ TABLE, KEY, EXPECTED, VERSION = _backend.TABLE, _backend.KEY, _backend.EXPECTED,
 SCHEMA, DATA, DUE = _backend.SCHEMA, _backend.DATA, _backend.DUE
 APPEND, CACHED = _backend.APPEND, f"{_backend.RECORDS}:"
 LEAST_BACKLOG = 10_000  # changed records that the periodic mode holds, however small the cache
+FOR_EVER = float("inf")
 
 now = time.monotonic
 
@@ -78,6 +79,9 @@ class Source:
         self.epoch = 0
         self.fresh_until = 0.0  # before this, no other program can have written to the store
         self.is_far = False  # `commit` then refuses through its batch, and not at once
+
+    def is_fresh(self) -> bool:
+        return self.fresh_until == FOR_EVER or now() < self.fresh_until
 
     def commit(self, changes: list[Change], epoch: int, ticket: Ticket | None) -> Batch | None:
         """Gives what to wait for before anyone hears of it, or of anything that it has read."""
@@ -137,12 +141,12 @@ class Engine(Source):
             if self.periodic:
                 if batch.letters:
                     self.announce(batch)
-                if len(batch.changes) < self.backlog and now() < self.fresh_until:
+                if len(batch.changes) < self.backlog and self.is_fresh():
                     return None
             elif not batch.changes:
                 if self.writing is not None:
                     return self.writing
-                if now() < self.fresh_until:
+                if self.is_fresh():
                     return None
             batch.wanted = True
             return batch
@@ -158,13 +162,13 @@ class Engine(Source):
             kind = StoreError if ticket is None else Conflict
             raise kind("an earlier commit has failed, and what was read since is rolled back")
         # The database checks only the first of the changes that a batch has for one record.
-        latest: dict[Address, Change] = {}
+        latest: dict[Address, Change] | None = {} if len(changes) > 1 else None
         for change in changes:
             address = change[TABLE], change[KEY]
             earlier = (latest.get(address) if latest else None) or self.open.changes.get(address)
             if earlier is not None and earlier[VERSION] != change[EXPECTED] >= 0:
                 raise Conflict("a record has changed since it was read")
-            if len(changes) > 1:
+            if latest is not None:
                 latest[address] = change
         if ticket is not None:
             self.readers.make_way(ticket, changes)

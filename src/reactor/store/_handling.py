@@ -46,7 +46,9 @@ class PlainHandler:
                 transaction.may_share = True
         set_current(transaction)  # the context is this message's own
         try:
-            value = transaction.value = self.method(actor, *args)
+            # Unpacking builds a second tuple, and most messages have one argument.
+            value = self.method(actor, args[0]) if len(args) == 1 else self.method(actor, *args)
+            transaction.value = value
         except Exception as error:
             transaction.error = error
         except BaseException as error:

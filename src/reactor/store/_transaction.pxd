@@ -4,8 +4,6 @@ from reactor.store._desk cimport Desk, Waiter
 from reactor.store._engine cimport Batch, Source
 from reactor.store._records cimport Record
 
-cdef object now
-
 
 cdef class Owner:
     cdef readonly Desk desk

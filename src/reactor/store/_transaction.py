@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from functools import partial
@@ -23,8 +22,6 @@ CURRENT = outbox_variable()
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 STALE = -1
 MAX_PENDING = 4096  # commits of one entity on their way to the disk; then its handlers wait
-
-now = time.monotonic
 
 
 class Owner:
@@ -139,7 +136,7 @@ class Transaction(Waiter):
         owner, source = self.owner, self.desk.source
         if owner is None or not owner.is_proven or owner.pending:
             return False
-        return now() < source.fresh_until
+        return source.is_fresh()
 
     def collect(self, changes: list[Change]) -> None:
         if self.records is not None:
