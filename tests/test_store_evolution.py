@@ -74,6 +74,7 @@ async def test_its_dump_loads_into_either_back_end_and_dumps_the_same(db, comman
     await check_fixture(db)
 
 
+@pytest.mark.tooling
 async def test_the_command_lists_beside_a_running_program_and_writes_only_alone(db, command):
     async def rows(*arguments):
         return [line.split() for line in (await command(*arguments)).splitlines()[1:]]

@@ -211,6 +211,7 @@ class Relay:
 
 
 @pytest.mark.parametrize(("lost", "balance"), [("answer", 6), ("request", 5)])
+@pytest.mark.tooling
 async def test_a_commit_that_times_out_is_looked_up(server, logs, lost, balance):
     relay = Relay(server)
     async with relay.system(timeout=1, lease=100) as system:

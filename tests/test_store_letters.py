@@ -7,6 +7,7 @@ import time
 import msgspec
 import pytest
 
+from reactor import System
 from reactor.store import DurableActor
 from store_support import Account, Balance, delivered, letters, until
 
@@ -174,3 +175,43 @@ async def test_a_letter_that_cannot_be_handled_at_all_is_kept(db, logs, table):
         await until(lambda: db.rows("reminder:Account"), [])
         assert [letter.kind for letter in await letters(system)] == ["failed"]
     assert logs.take("is set aside")
+
+
+class Looper(Account):
+    def count_down(self, left: int) -> None:
+        self.state.cents += 1
+        if left:
+            self.ref.tell(Looper.count_down, left - 1)
+
+    async def await_what_was_cancelled(self) -> None:
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        await future
+
+
+async def test_a_chain_of_tells_is_listed_until_its_end(db):
+    async with db.system() as system:
+        looper = system.entities(Looper)["l"]
+        await looper.ask(Looper.count_down, 50)
+        await delivered(system, Looper)
+        assert await looper.ask(Looper.balance) == 51
+
+
+async def test_a_stray_cancellation_counts_against_a_letter(db, logs):
+    async def kinds():
+        return [letter.kind for letter in await letters(system, Looper)]
+
+    async with db.system(attempts=1) as system:
+        looper = system.entities(Looper)["l"]
+        await looper.ask(Looper.call, lambda it: it.ref.tell(Looper.await_what_was_cancelled))
+        await until(kinds, ["failed"])
+    assert logs.take("is set aside")
+
+
+async def test_a_tell_to_another_system_goes_there(db):
+    async with db.system() as system, System(store="sqlite:///:memory:") as other:
+        here, there = system.entities(Account)["a"], other.entities(Account)["a"]
+        await here.ask(Account.call, lambda _: there.tell(Account.deposit, 5))
+        await delivered(system)
+        assert await here.ask(Account.balance) == 0
+        await until(lambda: there.ask(Account.balance), 5)

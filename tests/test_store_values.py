@@ -149,3 +149,37 @@ async def test_scans_follow_many_changes_that_are_not_on_disk(lite):
             assert [key async for key, _ in table.scan(limit=3)] == sorted(expected)[:3]
             if size == 700:
                 await system.store.checkpoint()
+
+
+async def test_a_record_with_structs_for_keys_takes_new_fields_and_keeps_unknown_ones(lite):
+    class Older(msgspec.Struct):
+        at: dict[Item, Gift]
+
+    class Newer(msgspec.Struct):
+        at: dict[Item, Item]
+        count: int = 0
+
+    async def count():
+        (await system.store.table("t", Newer).get(0)).count += 1
+
+    async with lite.system() as system:
+        table, record = system.store.table("t", Older), Older({Item(1): Gift(2, "red")})
+        await table.put(0, record)
+        await system.store.call(count)
+        assert await table.get(0) == record
+
+
+async def test_a_savepoint_leaves_alone_what_was_put_and_what_does_not_load(lite):
+    async def undone():
+        with contextlib.suppress(KeyError), system.store.savepoint():
+            await table.put(0, mine)
+            await table.delete(1)
+            raise KeyError
+        return await table.get(0)
+
+    async with lite.system() as system:
+        table, mine = system.store.table("t", list[int]), [9]
+        await table.put(0, [1])
+        await system.store.table("t", str).put(1, "no list")
+        assert (await system.store.call(undone), mine) == ([1], [9])
+    assert await lite.values("table:t") == [[1], "no list"]

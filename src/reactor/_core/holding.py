@@ -10,9 +10,12 @@ from typing import Any
 class Tell:
     """A `tell` or a `send` that has been checked, and has not left."""
 
-    def __init__(self, ref: Any, cls: type, key: object, handler: Any, args: tuple[Any, ...]):
+    def __init__(
+        self, ref: Any, system: Any, cls: type, key: object, handler: Any, args: tuple[Any, ...]
+    ):
         self.ref = ref
-        self.cls = cls  # of the recipient
+        self.system = system  # of the recipient, as are the next two
+        self.cls = cls
         self.key = key  # None unless that is an entity
         self.method: Callable[..., Any] = handler.method
         self.name: str = handler.name

@@ -56,7 +56,8 @@ class RefCore:
         handler = kind.resolve(method)
         if handler.batch_limit:
             special.check_batch_arguments(handler, args)
-        holding.open_outbox().hold_tell(holding.Tell(self, kind.cls, self._key, handler, args))
+        tell = holding.Tell(self, self._cell.host.system, kind.cls, self._key, handler, args)
+        holding.open_outbox().hold_tell(tell)
         reply = ReplyCore(self._cell.thread)
         reply.succeed(None)
         return reply

@@ -210,8 +210,9 @@ class Checkpoints:
         self, table: str, start: bytes, stop: bytes, limit: int, ticket: Ticket | None
     ) -> list[Found]:
         engine = self.engine
-        # A tell leaves only after its commit.
-        hides_new = not engine.periodic and table.startswith(f"{_backend.TELLS}:")
+        # A tell leaves only after its commit. A transaction may see it, as it waits for that.
+        is_delivery = ticket is None and table.startswith(f"{_backend.TELLS}:")
+        hides_new = is_delivery and not engine.periodic
         found: list[Found] = []
         while start < stop and len(found) < limit:
             page = self.backend.scan(table, start, stop, limit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from typing import Any
 
@@ -86,6 +87,11 @@ async def _handle(
         if isinstance(error, StoreError) and not isinstance(error, BadRecord):
             raise
         return error
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        return error  # the handler has awaited something that was cancelled
     if transaction.failure is not None:
         raise transaction.failure
     return transaction.error

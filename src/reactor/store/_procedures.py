@@ -86,9 +86,14 @@ def savepoint(transaction: Transaction) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for record in (transaction.records or {}).values():
-            if record not in saved:
-                _restore(record, record.value, record.known)
+        used = transaction.records or {}
+        for address, record in list(used.items()):
+            if record in saved:
+                continue
+            if record.loaded is None:  # there was none, or it does not load
+                del used[address]
+            else:
+                _restore(record, record.loaded, record.known)
         for record, (value, data) in saved.items():
             _restore(record, value, data)
         if own is not None:

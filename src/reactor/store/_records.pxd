@@ -9,7 +9,7 @@ cdef class Schema:
 @cython.final
 cdef class Record:
     cdef readonly Schema schema
-    cdef public object key, version, value, known, stored
+    cdef public object key, version, value, loaded, known, stored
 
     cpdef snapshot(self)
     cpdef accept(self, data)

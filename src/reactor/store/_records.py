@@ -68,6 +68,7 @@ class Record:
         self.key = key
         self.version = row[0]
         self.value: Any = None
+        self.loaded: Any = None  # in a table, the value that was read, though another is put
         self.known: bytes | None = None  # the value as it was last read or committed
         self.stored: bytes | None = None  # the whole of it, if that has fields that the type lacks
         if row[2] is not None:

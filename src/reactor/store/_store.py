@@ -103,10 +103,17 @@ class Store:
         """The tells and reminders that wait for the class's entities, then those that failed."""
         for kind in (TELLS, REMINDERS, FAILED):
             table, start = f"{kind}:{cls._reactor_table}", b""
-            while rows := await self._desk().source.scan(table, start, _keys.PAST, PAGE, None):
+            while rows := await self.call(self._page_of_letters, table, start):
                 for row in rows:
                     yield _letters.letter_from(table, row)
                 start = rows[-1][0] + b"\0"
+
+    async def _page_of_letters(self, table: str, start: bytes) -> list[Found]:
+        transaction = self._required("letters")
+        transaction.use_tables()
+        source = transaction.desk.source
+        rows: list[Found] = await source.scan(table, start, _keys.PAST, PAGE, transaction.ticket)
+        return rows
 
     async def retry(self, letter: Letter) -> bool:
         """Send a failed letter again, as a tell. False if it is no longer there."""
@@ -157,8 +164,10 @@ class Store:
             raise RuntimeError(f"{what} is for a procedure, or a handler of a DurableActor")
         return transaction
 
-    def _table_of(self, cls: type) -> str | None:
-        return cls._reactor_table if issubclass(cls, DurableActor) else None
+    def _table_of(self, cls: type, system: object) -> str | None:
+        if issubclass(cls, DurableActor) and system is self._system:
+            return cls._reactor_table
+        return None
 
     def _register(self, cls: type, table: str) -> None:
         other = self._classes.setdefault(table, cls)

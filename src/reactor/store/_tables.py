@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from reactor.store import _keys
-from reactor.store._backend import NO_ROW, PAGE, Found
+from reactor.store._backend import NO_ROW, PAGE, Found, Row
 from reactor.store._errors import StoreError
 from reactor.store._records import Record, Schema
 from reactor.store._transaction import Transaction
@@ -97,7 +97,7 @@ class Table(Generic[T]):
         end = high if len(rows) < size else rows[-1][0] + b"\0"
         for row in rows:
             if (table, row[0]) not in records:
-                records[table, row[0]] = Record(self._schema, row[0], row[1:4])
+                records[table, row[0]] = self._loaded(row[0], row[1:4])
         own = [key for name, key in records if name == table and low <= key < end]
         return [records[table, key] for key in sorted(own)], end
 
@@ -110,7 +110,7 @@ class Table(Generic[T]):
             row = await transaction.desk.source.read(address, transaction.ticket)
             _check_open(transaction)
             try:
-                record = Record(self._schema, address[1], row)
+                record = self._loaded(address[1], row)
             except StoreError:
                 if not only_to_delete:
                     raise
@@ -118,6 +118,11 @@ class Table(Generic[T]):
                 record.version, record.known, record.value = row[0], row[2], row[2]
             records.setdefault(address, record)  # another of its tasks may have been first
         return records[address]
+
+    def _loaded(self, key: bytes, row: Row) -> Record:
+        record = Record(self._schema, key, row)
+        record.loaded = record.value
+        return record
 
 
 def _check_open(transaction: Transaction) -> None:

@@ -73,7 +73,7 @@ class Transaction(Waiter):
         return self.open and asyncio._get_running_loop() is self.desk.loop
 
     def hold_tell(self, tell: Any) -> None:
-        table = self.desk.store._table_of(tell.cls)
+        table = self.desk.store._table_of(tell.cls, tell.system)
         if table is None or tell.key is None:
             self.hold(partial(tell.ref.send, tell.method, *tell.args))  # which waits for room
             return

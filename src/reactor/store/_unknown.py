@@ -8,7 +8,34 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.msgpack import decode, encode
+from msgspec import DecodeError, Raw, msgpack
+
+
+class _Key(bytes):
+    """Still encoded. msgspec hands a subclass to the hook."""
+
+
+encode = msgpack.Encoder(enc_hook=lambda key: Raw(bytes(key))).encode
+
+
+def decode(data: bytes | Raw) -> Any:
+    """Also a map with structs for keys, which without their type could not be hashed."""
+    try:
+        return msgpack.decode(data)
+    except DecodeError:
+        data = bytes(data)
+    # Such a map, or what holds it. A map is laid out as an array of twice its length.
+    header = {0xDE: 3, 0xDF: 5}.get(data[0], 1 if data[0] >> 4 == 8 else 0)
+    if not header:
+        return [decode(item) for item in msgpack.decode(data, type=list[Raw])]
+    size = int.from_bytes(data[1:header]) if header > 1 else data[0] & 15
+    items = msgpack.decode(b"\xdd" + (2 * size).to_bytes(4) + data[header:], type=list[Raw])
+    return {_as_key(key): decode(items[2 * at + 1]) for at, key in enumerate(items[::2])}
+
+
+def _as_key(data: Raw) -> Any:
+    key = decode(data)
+    return _Key(bytes(data)) if isinstance(key, dict | list) else key
 
 
 def has_more(stored: bytes, known: bytes) -> bool:
