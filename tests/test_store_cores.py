@@ -59,6 +59,7 @@ async def test_entities_letters_and_tables_span_them(db, cores, periodic):
     assert sum(row["cents"] for row in await db.values("entity:Teller")) == 42
 
 
+@pytest.mark.tooling
 async def test_a_worker_rolls_back_and_one_that_dies_loses_nothing(db, logs):
     async with db.system(processes=1) as system:
         account = system.entities(Account)["a"]

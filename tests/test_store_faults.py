@@ -102,6 +102,7 @@ reactor.run(main, store=sys.argv[1])
 """
 
 
+@pytest.mark.tooling
 def test_a_file_that_cannot_grow(tmp_path):
     for count in (2, 4):
         done = python("-c", FULL_DISK, f"sqlite:///{tmp_path}/test.db")
@@ -145,6 +146,7 @@ async def test_a_write_is_checked_against_the_version_read(db, logs):
     assert logs.take("something else has written")
 
 
+@pytest.mark.tooling
 async def test_a_second_program_is_refused(db):
     async with db.system() as system:
         with pytest.raises(StoreInUse, match=r"another program has .* open.*processes="):
