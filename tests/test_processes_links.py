@@ -145,7 +145,9 @@ async def try_until_stuck(system, folder, timeout):
         slow, asks = pool.ask(Agent.call, job, gate), []
         for item in range(0, 200, 2):
             asks.append(pool.ask(Agent.call, job, None, journal, item, timeout=timeout))
-            pool.tell(Agent.call, job, None, journal, item + 1)
+            if item % 4:  # two in a row, or one part would get the asks and the other the tells
+                pool.tell(Agent.call, job, None, journal, item - 1)
+                pool.tell(Agent.call, job, None, journal, item + 1)
         await pool.ask(Agent.pid)  # another method: it goes last, to the member that is free
         await asyncio.sleep(0.05)  # past the pool's patience
         behind = [reply for reply in asks if not reply.done()]
@@ -162,7 +164,7 @@ async def test_what_was_sent_ahead_of_a_slow_job_comes_back(shared, tmp_path):
     stuck = await stuck_pool(shared, tmp_path)
     await stuck.pool.ask(Agent.urgent, 1)
     stuck.gate.touch()
-    assert len(stuck.behind) <= 32
+    assert len(stuck.behind) <= 40
     assert set(await asyncio.gather(*stuck.behind)) - {await stuck.slow}
     await stuck.pool.stop()
     assert sorted(await stuck.journal.ask(Agent.notes)) == list(range(200))

@@ -1,5 +1,7 @@
 cimport cython
 
+from reactor._core cimport primitives
+
 
 @cython.final
 cdef class Switch:
@@ -9,5 +11,4 @@ cdef class Switch:
 cdef Switch SWITCH
 cdef object _variable
 
-cdef bint is_in_use() noexcept
 cpdef open_outbox()

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from reactor._core import primitives
+
 
 class Tell:
     """A `tell` or a `send` that has been checked, and has not left."""
@@ -56,12 +58,8 @@ def outbox_variable() -> ContextVar[Any]:
     return _variable
 
 
-def is_in_use() -> bool:
-    return SWITCH.on
-
-
 def open_outbox() -> Any:
-    outbox = _variable.get()
+    outbox = primitives.value_of(_variable) if SWITCH.on else None
     return outbox if outbox is not None and outbox.is_open() else None
 
 

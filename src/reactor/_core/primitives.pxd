@@ -62,6 +62,11 @@ cdef extern from *:
         return result;
     }
 
+    static inline PyObject *reactor_value_of(PyObject *variable) {
+        PyObject *value;
+        return PyContextVar_Get(variable, NULL, &value) < 0 ? NULL : value;
+    }
+
     #define reactor_call_with_options(function, argument, options) \\
         PyObject_VectorcallDict(function, (PyObject *[]){argument}, 1, options)
 
@@ -78,6 +83,7 @@ cdef extern from *:
     unsigned long thread_id "reactor_thread_id"() noexcept
     object copy_context "PyContext_CopyCurrent"()
     object copy_of "PyContext_Copy"(object)
+    object value_of "reactor_value_of"(object)
     int set_attribute "PyObject_GenericSetAttr"(object, object, object) except -1
     bint is_coroutine "PyCoro_CheckExact"(object) noexcept
     object call_method "reactor_call_method"(object, object, object, object, tuple, object)

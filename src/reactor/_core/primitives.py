@@ -14,6 +14,7 @@ now = time.monotonic  # the C form has another origin, so compare it only with i
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 copy_of = contextvars.Context.copy
+value_of = contextvars.ContextVar.get  # the variable must have a default
 set_attribute = object.__setattr__
 
 

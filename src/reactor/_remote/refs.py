@@ -22,13 +22,13 @@ class FarRefCore(RefCore):
         return cell.encoding.pack_arguments(handler, args)
 
     def tell(self, method: Any, /, *args: Any) -> None:
-        if holding.is_in_use() and holding.open_outbox() is not None:
+        if holding.open_outbox() is not None:
             self._hold(method, args)
         else:
             self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
 
     def send(self, method: Any, /, *args: Any, timeout: float | None = None) -> Any:
-        if holding.is_in_use() and holding.open_outbox() is not None:
+        if holding.open_outbox() is not None:
             return self._hold(method, args)
         payload = self._packed(method, args)
         return self._cell.request(self._key, method, payload, ABSENT, (), timeout, False)

@@ -63,7 +63,7 @@ class Channel:
 
     def write(self, message: Any) -> None:
         """Queue a message and return at once. On a closed channel it is a dead letter."""
-        if holding.is_in_use() and holding.open_outbox() is not None:
+        if holding.open_outbox() is not None:
             holding.open_outbox().hold(partial(self.write, snapshot(message)))
         elif self._thread.is_current():
             self._thread.catch_up()
@@ -74,7 +74,7 @@ class Channel:
     def send(self, message: Any) -> Reply[None]:
         """Queue a message. The reply is over once it has room, or raises `ChannelClosed`."""
         reply: Any = ReplyCore(self._thread)
-        if holding.is_in_use() and holding.open_outbox() is not None:
+        if holding.open_outbox() is not None:
             self.write(message)
             reply.succeed(None)
         elif self._thread.is_current():
@@ -138,7 +138,7 @@ class Channel:
     # Reaching the system's thread
 
     def _call(self, action: Callable[[], object]) -> None:
-        if holding.is_in_use() and holding.open_outbox() is not None:
+        if holding.open_outbox() is not None:
             holding.open_outbox().hold(partial(self._call, action))
         elif self._thread.is_current():
             self._thread.catch_up()
