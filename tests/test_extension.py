@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from reactor import Actor, ActorStopped, System
-from reactor.extension import Extension, Outbox, defer_reply, outbox_variable
+from reactor.extension import Extension, Outbox, defer_reply, enable_outboxes, outbox_variable
 from support import Counter, Recorder
 
 
@@ -65,6 +65,7 @@ async def test_an_outbox_gets_tells_and_sends_but_no_asks(system):
             held.append((tell.ref, tell.name, tell.args))
 
     held, ref = [], system.spawn(Recorder)
+    enable_outboxes()
     token = outbox_variable().set(Keeping())
     ref.tell(Recorder.note, 1)
     await ref.send(Recorder.call, 1, 2, 3)

@@ -2,7 +2,7 @@
 
 from reactor._core.deferring import Answer, defer_reply
 from reactor._core.handlers import Extension, built_in, hook
-from reactor._core.holding import Outbox, Tell, outbox_variable
+from reactor._core.holding import Outbox, Tell, enable_outboxes, outbox_variable
 
 __all__ = [
     "Answer",
@@ -11,6 +11,7 @@ __all__ = [
     "Tell",
     "built_in",
     "defer_reply",
+    "enable_outboxes",
     "hook",
     "outbox_variable",
 ]

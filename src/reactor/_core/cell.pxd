@@ -71,6 +71,7 @@ cdef class Cell(Runner):
     cdef Message work_for(self, Cell child)
     cdef bint can_handle(self) except -1
     cdef handle_next(self)
+    @cython.final
     @cython.locals(message=Message)
     cdef Message take_next(self)
     @cython.final

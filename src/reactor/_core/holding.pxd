@@ -11,4 +11,5 @@ cdef class Switch:
 cdef Switch SWITCH
 cdef object _variable
 
+cdef Switch the_switch()
 cpdef open_outbox()

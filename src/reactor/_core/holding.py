@@ -54,8 +54,16 @@ _variable: ContextVar[Any] = ContextVar("reactor outbox", default=None)
 
 def outbox_variable() -> ContextVar[Any]:
     """The context variable that holds the present `Outbox`, or None."""
-    SWITCH.on = True
     return _variable
+
+
+def enable_outboxes() -> None:
+    """Call it before that variable is first set. Until then no sender looks at it."""
+    SWITCH.on = True
+
+
+def the_switch() -> Switch:
+    return SWITCH
 
 
 def open_outbox() -> Any:

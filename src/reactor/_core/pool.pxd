@@ -11,6 +11,7 @@ cdef class PoolCell(Cell):
 
     @cython.locals(member=Cell)
     cdef handle_next(self)
+    cdef Message take_shared(self)
     @cython.locals(shared=Message, own=Message)
     cdef Message work_for(self, Cell child)
     @cython.locals(member=Cell, blockers=list)

@@ -32,8 +32,11 @@ class PoolCell(Cell):
     def handle_next(self) -> None:
         member: Cell = self.resting.popitem(False)[0]
         if member.is_free():  # else it reports again when it is
-            member.deliver(self.take_next())
+            member.deliver(self.take_shared())
             member.settle()
+
+    def take_shared(self) -> Message:
+        return self.take_next()
 
     def work_for(self, child: Cell) -> Message | None:
         """By priority, and then by turns, so that a member's own timers cannot starve the pool."""
@@ -44,7 +47,7 @@ class PoolCell(Cell):
             child.owes_turn = True
             return None
         child.owes_turn = False
-        shared = self.take_next()
+        shared = self.take_shared()
         self.settle()
         return shared
 

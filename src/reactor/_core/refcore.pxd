@@ -1,5 +1,8 @@
 from reactor._core cimport holding, special
 from reactor._core.cell cimport Cell
+from reactor._core.holding cimport Switch
+
+cdef Switch SWITCH
 
 
 cdef class RefCore:

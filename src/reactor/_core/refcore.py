@@ -10,6 +10,8 @@ from reactor._core.cell import Cell
 from reactor._core.handlers import ABSENT
 from reactor._core.message import ReplyCore
 
+SWITCH = holding.the_switch()  # tested here, which spares most programs a call
+
 
 class RefCore:
     _cell: Cell  # for an entity, its group
@@ -17,7 +19,7 @@ class RefCore:
 
     def tell(self, method: Any, first: Any = ABSENT, second: Any = ABSENT, /, *rest: Any) -> None:
         """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
-        if holding.open_outbox() is not None:
+        if SWITCH.on and holding.open_outbox() is not None:
             self._hold(method, _joined(first, second, rest))
         else:
             self._cell.tell(self._key, method, first, second, rest)
@@ -32,7 +34,7 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
-        if holding.open_outbox() is not None:
+        if SWITCH.on and holding.open_outbox() is not None:
             return self._hold(method, _joined(first, second, rest))
         return self._cell.request(self._key, method, first, second, rest, timeout, False)
 
@@ -46,7 +48,7 @@ class RefCore:
         timeout: float | None = None,
     ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
-        if holding.open_outbox() is not None:
+        if SWITCH.on and holding.open_outbox() is not None:
             return holding.without_outbox(self.ask, (method, first, second, *rest), timeout)
         return self._cell.request(self._key, method, first, second, rest, timeout, True)
 

@@ -39,7 +39,7 @@ cdef class PoolPart(PoolCell):
     cdef public Shelf shelf
 
     @cython.locals(first=Message)
-    cdef Message take_next(self)
+    cdef Message take_shared(self)
     @cython.locals(member=Cell)
     cdef bint has_free_member(self) except -1
     cdef fetch(self)

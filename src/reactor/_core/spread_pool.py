@@ -185,11 +185,11 @@ class PoolPart(PoolCell):
             child.owes_turn = True
         return PoolCell.work_for(self, child)
 
-    def take_next(self) -> Message:
+    def take_shared(self) -> Message:
         first: Message = self.mailbox.peek()  # type: ignore[assignment]
         while self.mailbox.size < first.handler.batch_limit and self.take_from_shelf(first.handler):
             pass
-        return PoolCell.take_next(self)
+        return self.take_next()
 
     def has_free_member(self) -> bool:
         while self.resting:

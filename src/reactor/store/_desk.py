@@ -8,6 +8,7 @@ from collections import deque
 from contextvars import Context
 from typing import Any
 
+from reactor.extension import enable_outboxes
 from reactor.store._engine import Batch, Source
 from reactor.store._errors import StoreError, copy_of
 
@@ -30,6 +31,7 @@ class Desk:
     """Waiters are settled in the order in which they came, so replies and tells keep theirs."""
 
     def __init__(self, store: Any, source: Source, loop: asyncio.AbstractEventLoop) -> None:
+        enable_outboxes()
         self.store = store
         self.source = source
         self.loop = loop
