@@ -152,14 +152,16 @@ class System:
         /,
         *args: Unpack[Ts],
         name: str | None = None,
-        thread: int | None = None,
-        process: int | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[PlacedOptions],
     ) -> Ref[A]:
         """Make a top-level actor from `cls(*args)`. An exception in `__init__` is raised here."""
-        checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
-        if process is not None:
-            return self._spawn_in(process, cls, args, name, checked, thread)
+        checked, thread = DEFAULT_OPTIONS, None
+        if options:  # as keywords of their own, `thread` and `process` would slow every spawn
+            rest: Any = options
+            thread, process = rest.pop("thread", None), rest.pop("process", None)
+            checked = SpawnOptions(**rest)
+            if process is not None:
+                return self._spawn_in(process, cls, args, name, checked, thread)
         ref: Ref[A] = (
             spawning.spawn(self._only_root, cls, args, name, checked)
             if thread is None and self._only_root is not None
