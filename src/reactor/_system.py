@@ -35,6 +35,11 @@ if TYPE_CHECKING:
     from reactor._core.actor import Options
     from reactor.store import Storage, Store
 
+    class PlacedOptions(Options, total=False):
+        thread: int | None
+        process: int | None
+
+
 MAX_PROCESSES = 256
 
 A = TypeVar("A", bound=Actor)
