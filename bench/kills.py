@@ -1,6 +1,6 @@
 """Kill a bank with SIGKILL at random points, and check its books.
 
-    python bench/kills.py sqlite:////tmp/kills.db postgresql://user@host/empty --kills 200
+    python bench/kills.py sqlite:///kills.db postgresql://user@host/empty --kills 200
 
 Each client makes a fixed series of transfers, one at a time: by a durable tell, by a reminder that
 then tells, or by a procedure. Its progress is committed with each. So the balances must be exactly
