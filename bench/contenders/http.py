@@ -29,22 +29,23 @@ async def on_reactor(page):
 def rsgi_application(page):
     body = FIXED.get(page)
 
-    async def fixed(scope, protocol):
-        protocol.response_bytes(200, TEXT, body)
+    def fixed(scope, protocol):
+        protocol.write_bytes(200, TEXT, body)
 
-    async def orders(scope, protocol):
+    def orders(scope, protocol):
         headers = scope.headers
         built = order(scope.path, headers.get("cookie"), headers.get("accept-language"))
-        protocol.response_bytes(200, JSON, built)
+        protocol.write_bytes(200, JSON, built)
 
     return fixed if body else orders
 
 
 def on_granian(page):
+    """With a plain function on one thread, which is faster than a coroutine on uvloop."""
     from granian import Granian
 
-    options = {"interface": "rsgi", "loop": "uvloop", "http": "1", "websockets": False}
-    server = Granian(page, HOST, free_port(), log_enabled=False, **options)
+    options = {"interface": "rsgi", "py_runtime": "threading", "blocking_threads": 1, "http": "1"}
+    server = Granian(page, HOST, free_port(), log_enabled=False, websockets=False, **options)
     server.serve(target_loader=rsgi_application)
 
 
