@@ -104,7 +104,7 @@ def test_lines_decode(benchmark, length):
     data = (b"x" * (length - 2) + b"\r\n") * count
     chunks = [data[start : start + 16384] for start in range(0, len(data), 16384)]
     codec = Lines()
-    assert benchmark(lambda: sum(len(codec.decode(chunk)) for chunk in chunks)) == count
+    assert benchmark(lambda: sum(len([*codec.decode(chunk)]) for chunk in chunks)) == count
 
 
 class Echo(ChannelsActor):
