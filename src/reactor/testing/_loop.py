@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import math
 import selectors
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,9 +18,11 @@ THREAD_POLL = 0.005
 class _Selector(selectors.DefaultSelector):
     """The loop passes a timeout of 0 exactly when it has something to run."""
 
+    on_pass: Callable[[], None]
     would_block: Callable[[float | None], float | None]
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        self.on_pass()
         events = super().select(0)
         if events or timeout == 0:
             return events
@@ -41,7 +42,9 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
         self._origin = time.monotonic()
         self._idle_waiters: list[asyncio.Future[None]] = []
         self._in_executor: set[asyncio.Future[Any]] = set()
+        self._patience: dict[asyncio.Future[None], float] = {}  # of idle waiters, in real time
         selector = _Selector()
+        selector.on_pass = self._end_patience
         selector.would_block = self._would_block
         super().__init__(selector)
 
@@ -64,10 +67,20 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
         future.add_done_callback(self._in_executor.discard)
         return future
 
-    def idle(self) -> asyncio.Future[None]:
+    def idle(self, timeout: float | None = None) -> asyncio.Future[None]:
+        """It is cancelled after `timeout` real seconds."""
         future: asyncio.Future[None] = self.create_future()
         self._idle_waiters.append(future)
+        if timeout is not None:
+            self._patience[future] = time.monotonic() + timeout
+            future.add_done_callback(self._patience.pop)
         return future
+
+    def _end_patience(self) -> None:
+        # Not on a thread: a loop that is never idle can keep the GIL from one for minutes.
+        for future, end in self._patience.items():
+            if time.monotonic() >= end:
+                future.cancel()
 
     def _would_block(self, timeout: float | None) -> float | None:
         """How long to block for in fact."""
@@ -106,23 +119,16 @@ def run_until_idle(system: System, timeout: float = 10) -> Job[None]:
     job: Job[None] = Job()
     job.set_running_or_notify_cancel()
 
-    def finish(in_time: bool) -> None:
-        if job.done():
-            return
-        alarm.cancel()
-        alarm.join()
-        if in_time:
+    def finish(idle: asyncio.Future[None]) -> None:
+        if not idle.cancelled():
             job.set_result(None)
         else:
             job.set_exception(TimeoutError(f"the system is still busy after {timeout:g} s"))
 
     def begin() -> None:
-        alarm.start()
         loop.systems.add(system)
-        loop.idle().add_done_callback(lambda _: finish(True))
+        loop.idle(timeout).add_done_callback(finish)
 
-    alarm = threading.Timer(timeout, loop.call_soon_threadsafe, (finish, False))
-    alarm.daemon = True
     loop.call_soon_threadsafe(begin)
     return job
 
