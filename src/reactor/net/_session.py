@@ -122,6 +122,8 @@ class Session(Lifespan):
 
     def handshake_ended(self) -> None:
         if not self.opening:
+            if not self.securing:  # else the deadline is that of TLS
+                self.cancel_timer("handshake")
             self.offer(Event(self.hooks.on_upgrade, ABSENT), True)
         self.notify()
 

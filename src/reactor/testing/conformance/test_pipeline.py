@@ -250,3 +250,14 @@ async def test_a_flood_that_the_codec_answers_itself_pauses_reading(system):
     ) as peer:
         count = await peer.flood(b"x" * 999 + b"\n")
         assert len(await peer.read(count // 1000 * 1998)) == count // 1000 * 1998
+
+
+async def test_the_deadline_of_a_later_handshake_ends_with_it(system):
+    options = {"codec": Lines, "handshake_timeout": 0.3, "read_timeout": 0.4}
+    watch = Watch()
+    with peer_of(await system.listen(Watched, "tcp://:0", watch, **options)) as peer:
+        channel = await watch.opened.get()
+        peer.sock.send(b"hi Al\n")
+        channel.set_codec(Greeting)
+        assert "sent nothing" in str(await watch.closed.get())
+    assert channel.request == "Al"
