@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import operator
 from asyncio import CancelledError, Task
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -109,11 +110,7 @@ def run_on(thread: ActorThread, function: Callable[[], object]) -> bool:
     if thread.is_current():
         function()
         return True
-    return thread.inbox.post(_call, function)
-
-
-def _call(function: Callable[[], object]) -> None:
-    function()
+    return thread.inbox.post(operator.call, function)
 
 
 def run_task(thread: ActorThread, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

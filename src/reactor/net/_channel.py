@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable
 from functools import partial
@@ -144,7 +145,7 @@ class Channel:
             self._thread.catch_up()
             action()
         else:
-            self._post(_run, action)
+            self._post(operator.call, action)
 
     def _post(self, function: Callable[[Any], object], argument: object) -> bool:
         self._thread.refuse_if_forked()
@@ -235,10 +236,6 @@ def _new_ask(thread: ActorThread, timeout: float | None) -> ReplyCore:
     if timeout is not None:
         reply.expire_in(timeout)
     return reply
-
-
-def _run(action: Callable[[], object]) -> None:
-    action()
 
 
 def _start_posted(start: Start, argument: object, reply: ReplyCore) -> None:
