@@ -7,7 +7,7 @@ cdef class Absent:
 
 @cython.final
 cdef class Handler:
-    cdef readonly object name, method, function, cls
+    cdef readonly object name, method, function, cls, options
     cdef readonly bint is_async, exclusive, reentrant, is_hook
     cdef readonly long priority, batch_limit
     cdef bint suspends, is_metered

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from reactor._core.actors.options import options_of
 from reactor._core.messaging.waiting import as_async_def
 
 if TYPE_CHECKING:
@@ -123,7 +124,8 @@ class Handler:
         is_hook: bool = False,
         cls: type | None = None,
     ) -> None:
-        priority, reentrant, batch_limit = getattr(method, "_reactor_options", (0, False, 0))
+        self.options = options = options_of(method)
+        reentrant = options.reentrant
         self.name = name
         self.method = method
         self.cls = cls
@@ -147,10 +149,10 @@ class Handler:
         # Hints, for sampling how long its messages wait.
         self.unsampled = self.sampling_gap = 0
         self.sampled_at = 0.0
-        self.priority: int = priority
+        self.priority: int = options.priority
         self.reentrant: bool = reentrant
         self.exclusive = exclusive and not reentrant  # nothing starts while it is suspended
-        self.batch_limit: int = batch_limit  # 0 unless it takes a list
+        self.batch_limit: int = options.batch_limit  # 0 unless it takes a list
 
     def wrap(self, wrapper: Wrapper | None) -> None:
         """Call the method through tracing's `wrapper`, or with None go back to calling it plainly.

@@ -4,7 +4,7 @@ They store the options on the function, where `handlers.Handler` finds them.
 """
 
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Never, Protocol, TypeVar, overload
+from typing import NamedTuple, Never, Protocol, TypeVar, overload
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -12,6 +12,21 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., object])
 
 MAX_PRIORITY = 1000
+
+
+class HandlerOptions(NamedTuple):
+    """What the decorators have said of one method."""
+
+    priority: int = 0
+    reentrant: bool = False
+    batch_limit: int = 0  # 0 unless it takes a list
+
+
+NO_OPTIONS = HandlerOptions()
+
+
+def options_of(method: object) -> HandlerOptions:
+    return getattr(method, "_reactor_options", NO_OPTIONS)
 
 
 @overload
@@ -25,7 +40,7 @@ def handler(
 
     While a `reentrant` method awaits, the actor may handle other messages.
     """
-    return _with_options(method, priority, reentrant, 0)
+    return _with_options(method, HandlerOptions(priority, bool(reentrant)))
 
 
 class BatchDecorator(Protocol):
@@ -67,7 +82,7 @@ def batch_handler(
     """
     if type(limit) is not int or not 1 <= limit < 2**31:
         raise ValueError(f"limit must be a positive integer, got {limit!r}")
-    return _with_options(method, priority, False, limit)
+    return _with_options(method, HandlerOptions(priority, batch_limit=limit))
 
 
 def check_priority(name: str, value: int) -> int:
@@ -76,11 +91,9 @@ def check_priority(name: str, value: int) -> int:
     return value
 
 
-def _with_options(
-    method: Callable[..., object] | None, priority: int, reentrant: bool, batch_limit: int
-) -> object:
+def _with_options(method: Callable[..., object] | None, options: HandlerOptions) -> object:
     """Return the decorator, or the decorated method if it was written without parentheses."""
-    options = check_priority("priority", priority), bool(reentrant), batch_limit
+    check_priority("priority", options.priority)
 
     def decorate(method: F) -> F:
         if not callable(method):

@@ -30,11 +30,38 @@ cdef extern from *:
     #define reactor_thread_id() ((unsigned long)pthread_self())
     #endif
 
+    /* Whether a value is a `KeywordNames`. Each module would need its own copy of a pointer to
+       that class, so the class is found when a module first meets some subclass of tuple. */
+    static int reactor_is_keyword_names(PyObject *value) {
+        static PyObject *cache;
+        PyObject *module, *known = __atomic_load_n(&cache, __ATOMIC_ACQUIRE);
+        if (!known) {
+            if (!(module = PyImport_ImportModule("reactor._base.keywords")))
+                return -1;
+            known = PyObject_GetAttrString(module, "KeywordNames");
+            Py_DECREF(module);
+            if (!known)
+                return -1;
+            __atomic_store_n(&cache, known, __ATOMIC_RELEASE);
+        }
+        return (PyObject *)Py_TYPE(value) == known;
+    }
+
     static inline PyObject *reactor_call_method(
             PyObject *function, PyObject *instance,
             PyObject *first, PyObject *second, PyObject *rest, PyObject *absent) {
-        PyObject *small[10], **stack = small, *result;
+        PyObject *small[10], **stack = small, *result, *names = NULL;
         Py_ssize_t i, count = 0, size = PyTuple_GET_SIZE(rest);
+        if (size) {
+            PyObject *last = PyTuple_GET_ITEM(rest, size - 1);
+            if (PyTuple_Check(last) && !PyTuple_CheckExact(last)) {
+                int has_keywords = reactor_is_keyword_names(last);
+                if (has_keywords < 0)
+                    return NULL;
+                if (has_keywords)
+                    names = last, size--;
+            }
+        }
         if (size > 7 && !(stack = PyMem_New(PyObject *, size + 3)))
             return PyErr_NoMemory();
         stack[count++] = instance;
@@ -44,10 +71,12 @@ cdef extern from *:
             stack[count++] = second;
         for (i = 0; i < size; i++)
             stack[count++] = PyTuple_GET_ITEM(rest, i);
+        if (names)
+            count -= PyTuple_GET_SIZE(names);
         if (PyFunction_Check(function))
-            result = ((PyFunctionObject *)function)->vectorcall(function, stack, count, NULL);
+            result = ((PyFunctionObject *)function)->vectorcall(function, stack, count, names);
         else
-            result = PyObject_Vectorcall(function, stack, count, NULL);
+            result = PyObject_Vectorcall(function, stack, count, names);
         if (stack != small)
             PyMem_Free(stack);
         return result;

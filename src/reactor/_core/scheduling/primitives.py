@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from reactor._base.keywords import KeywordNames, call_with
+
 T = TypeVar("T")
 
 now = time.monotonic  # the C form counts from another origin, so never mix it with other clocks
@@ -115,8 +117,13 @@ def call_method(
     rest: tuple[object, ...],
     absent: object,
 ) -> T:
-    """Call `function(instance, first, second, *rest)`, without the arguments that are `absent`."""
+    """Call `function(instance, first, second, *rest)`, without the arguments that are `absent`.
+
+    If `first` is absent, `rest` may end with keywords; see `keywords`.
+    """
     if first is absent:
+        if rest and type(rest[-1]) is KeywordNames:
+            return call_with(function, instance, rest)
         return function(instance, *rest)
     if second is absent:
         return function(instance, first, *rest)
