@@ -9,10 +9,12 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context
+from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
 
 from reactor.store._backends.base import FAILED, PAGE, RECORDS, REMINDERS, TELLS, ScannedRow
+from reactor.store._clock import StoreClock
 from reactor.store._commit import outboxes, procedures, savepoints, transactions
 from reactor.store._commit.asks import REPEATABLE_IN
 from reactor.store._commit.checkpoints import Checkpoints
@@ -58,6 +60,7 @@ class Store:
         self._tracer = tracer
         self._storage = storage if isinstance(storage, Storage) else Storage(storage)
         self._cluster = system.cluster
+        self._clock = StoreClock()
         self._engine = None if isinstance(storage, WorkerStorage) else self._new_engine()
         self._checkpoints: Checkpoints | None = None
         self._scheduler: LetterScheduler | None = None
@@ -129,6 +132,10 @@ class Store:
             yield
         finally:
             REPEATABLE_IN.reset(token)
+
+    def now(self) -> datetime:
+        """Return the time that reminders go by, in UTC. A test's virtual clock moves it."""
+        return datetime.fromtimestamp(self._clock.time(), UTC)
 
     async def checkpoint(self) -> None:
         """Wait until all that has been committed is on disk. Only the periodic mode needs this."""
@@ -308,6 +315,9 @@ class Store:
             self._scheduler = LetterScheduler(self._engine, asyncio.get_running_loop())
             self._checkpoints = self._new_checkpoints(self._engine, self._scheduler)
             self._checkpoints.meter.report_to(self._system.monitor)
+            if self._cluster is None and not self._system.processes:  # else time is not ours alone
+                self._clock.attach(self._scheduler.loop, self._checkpoints.is_busy)
+            self._checkpoints.now = self._clock.time
             await self._checkpoints.start()
             self._scheduler.was_left_open = self._checkpoints.backend.was_left_open
 
@@ -340,4 +350,7 @@ class Store:
         try:
             await self._scheduler.close()
         finally:
-            await self._checkpoints.stop(self._scheduler.cleared_classes())
+            try:
+                await self._checkpoints.stop(self._scheduler.cleared_classes())
+            finally:
+                self._clock.detach(self._checkpoints.is_busy)

@@ -23,7 +23,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from queue import Empty
 from typing import TYPE_CHECKING
 
@@ -80,6 +80,9 @@ class Checkpoints:
         self.next_checkpoint = self.next_renewal = math.inf
         self.cleared_classes: Collection[str] = ()  # see `stop`
         self.reads = ReadQueue(engine.wake)
+        self.is_started = False  # whether `start` has returned
+        self.is_serving = False  # whether it has taken requests that it has yet to answer
+        self.now: Callable[[], float] = time.time  # the clock of due times
         # The results of `fetch` for the round of requests that is being served.
         self.rows: dict[Address, Row] = {}
         self.first_pages: dict[ScanRange, list[ScannedRow]] = {}
@@ -94,6 +97,7 @@ class Checkpoints:
         self.thread.start()
         await _wait_despite_cancellation(self.opened)
         self.opened.result()
+        self.is_started = True
 
     async def stop(self, cleared_classes: Collection[str]) -> None:
         """Refuse further commits, and wait until the thread has written its last batch and ended.
@@ -115,6 +119,18 @@ class Checkpoints:
         finally:
             self.thread.join()
         self.ended.result()
+
+    def is_busy(self) -> bool:
+        """Whether the thread has work that a loop waits for. Renewing the lease is none.
+
+        The thread posts a result before this turns false, so a test's loop cannot idle in between.
+        """
+        engine = self.engine
+        with engine.lock:
+            if not self.is_started or engine.closed:
+                return True
+            has_reads = self.is_serving or bool(engine.requests or self.reads.waiting)
+            return has_reads or engine.open.wanted or engine.writing is not None
 
     # The checkpoint thread runs everything from here on.
 
@@ -173,7 +189,7 @@ class Checkpoints:
 
     def has_untried_suspects(self) -> bool:
         """Whether a letter that is due may have killed an earlier program, and is still untried."""
-        tables = self.backend.tables_due(time.time())
+        tables = self.backend.tables_due(self.now())
         return any(table.partition(":")[2] not in self.cleared_classes for table in tables)
 
     def sleep(self, until: float) -> None:
@@ -288,6 +304,7 @@ class Checkpoints:
         """Serve one round of requests. A request that does not fit waits for the next round."""
         with self.engine.lock:
             arrived, self.engine.requests = self.engine.requests, []
+            self.is_serving = True
         requests = self.reads.next_round(arrived)
         try:
             size, failure = self.fetch(requests), None
@@ -307,6 +324,8 @@ class Checkpoints:
                 outcomes.append((future, result))
         self.rows, self.first_pages = {}, {}
         self.reads.end_round(outcomes, left_out, size)
+        with self.engine.lock:
+            self.is_serving = False
 
     def fetch(self, requests: list[Request]) -> int:
         """Fetch the rows for as many requests as fit in one round, and return their size."""

@@ -107,9 +107,9 @@ class _DeliveryRun:
         stop = start + (b"\0" if self.reminder else key_encoding.PAST)
         page_bytes = max_bytes if max_bytes < MAX_PAGE_BYTES else MAX_PAGE_BYTES
         rows = await self.source.scan(self.table, start, stop, limit, None, page_bytes)
-        end = time.monotonic() + MAX_SECONDS
+        clock, end = self.entity.waiters.store._clock, time.monotonic() + MAX_SECONDS
         for handled, row in enumerate(rows):
-            if row[4] is not None and row[4] > time.time():
+            if row[4] is not None and row[4] > clock.time():
                 return DeliveryReport(row[4], handled)
             if handled and time.monotonic() > end:
                 return DeliveryReport(AT_ONCE, handled)
@@ -193,8 +193,7 @@ class _DeliveryRun:
         waiters = self.entity.waiters
         count = Transaction(waiters, None, None)
         count.epoch, count.claim = self.epoch, self.entity.claim
-        storage = waiters.store._storage
-        changes = count_failure(storage, self.table, row, error, is_final=not self.may_retry)
+        changes = count_failure(waiters.store, self.table, row, error, is_final=not self.may_retry)
         count.letters = dict(enumerate(changes))
         count.submit()
         count.outcome()  # if the commit fails later, so does the report

@@ -59,10 +59,11 @@ class LetterDispatcher:
         self.entities = system.entities(cls)
         self.keys = RecipientKeys(self.engine, name)
         store = system.store
+        self.clock = store._clock
         self.suspects = SuspectLetters(
             self.engine, store._waiters(), store._storage, name, self._max_deaths
         )
-        self.queue = LetterQueue(capacity, 2 * interval, self.suspects.trials_for)
+        self.queue = LetterQueue(self.clock, capacity, 2 * interval, self.suspects.trials_for)
         self.sweeper = Sweeper(
             self.engine,
             store._waiters(),
@@ -99,7 +100,7 @@ class LetterDispatcher:
         if abandoned or keys:
             self.gate.restart_rounds()
         for key in keys:
-            self.queue.add(key, letter_rows.AT_ONCE, time.time(), False)
+            self.queue.add(key, letter_rows.AT_ONCE, self.clock.time(), False)
         self.loads -= 1
         self.sweeper.request()
         self.dispatch()
@@ -143,7 +144,7 @@ class LetterDispatcher:
             self.timer_due = due
             # At least a millisecond, which uvloop would otherwise round down to a spin.
             self.timer = self.scheduler.loop.call_later(
-                max(due - time.time(), 0.001), self._on_timer
+                max(due - self.clock.time(), 0.001), self._on_timer
             )
 
     def _on_timer(self) -> None:
@@ -180,7 +181,7 @@ class LetterDispatcher:
         if self.scheduler.is_stopped:
             del self.deliveries[delivery]
             return
-        key, began = delivery.key, time.time()
+        key, began = delivery.key, self.clock.time()
         suspicion = self.suspects.known.get(key)
         if suspicion is not None:  # the culprit may be a later letter of this entity
             delivery.recipient.trials_left = TRIALS_AFTER_DEATH
@@ -254,12 +255,12 @@ class LetterDispatcher:
         if letter is None:  # do not wake the entity needlessly, as its start may be what kills
             suspects.drop(key)
             return DeliveryReport()
-        if letter[1] > time.time():
+        if letter[1] > self.clock.time():
             return DeliveryReport(again=letter[1])
         trial = Trial(suspicion, partial(suspects.save, key))
         try:
             await self.gate.enter_trial(trial)
-            suspicion.is_running, suspicion.began = True, time.time()
+            suspicion.is_running, suspicion.began = True, self.clock.time()
             try:
                 await trial.save()
             except BaseException:
@@ -348,7 +349,7 @@ class LetterDispatcher:
     def _retry_later(self, error: BaseException) -> DeliveryReport:
         """Return a report that has the letter delivered again soon, with no attempt used up."""
         self._warn(error)
-        return DeliveryReport(again=time.time() + retries.RETRY_DELAY)
+        return DeliveryReport(again=self.clock.after(retries.RETRY_DELAY))
 
     def _warn(self, error: BaseException) -> None:
         if (

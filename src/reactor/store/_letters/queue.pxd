@@ -35,8 +35,9 @@ cdef class LetterQueue:
     cdef readonly list timer_heap
     cdef readonly object announced, backlog
     cdef public set fast
-    cdef public double missed_since
+    cdef public double missed_since, next_distant
     cdef public bint has_missed_reminders
+    cdef readonly object clock
     cdef object trials_for
     cdef bint backlog_is_next
     cdef readonly Py_ssize_t reminder_count, under_way

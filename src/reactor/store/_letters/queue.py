@@ -19,11 +19,11 @@ from __future__ import annotations
 
 import heapq
 import math
-import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 
 from reactor.store._backends.base import DueLetter
+from reactor.store._clock import StoreClock
 from reactor.store._letters import letter_rows
 from reactor.store._letters.delivery import MAX_LETTERS, DeliveryReport
 from reactor.store._tables import key_encoding
@@ -86,7 +86,10 @@ class LetterQueue:
     A key here is either a reminder's key, or an entity's key, which stands for all its tells.
     """
 
-    def __init__(self, capacity: int, horizon: float, trials_for: Callable[[bytes], int]) -> None:
+    def __init__(
+        self, clock: StoreClock, capacity: int, horizon: float, trials_for: Callable[[bytes], int]
+    ) -> None:
+        self.clock = clock
         self.capacity = capacity  # the limit on each of: backlog, due reminders, timers
         self.horizon = horizon  # seconds; a letter that is due later is left to a sweep
         self.trials_for = trials_for
@@ -102,13 +105,14 @@ class LetterQueue:
         # Separate pools, so that slow handlers of huge letters do not hold up medium ones.
         self.medium, self.huge, self.read_ahead = BytePool(), BytePool(), BytePool()
         self.missed_since = math.inf  # when the earliest letter that did not fit is due
+        self.next_distant = math.inf  # when the earliest known letter past the horizon is due
         self.has_missed_reminders = False  # whether some due reminders did not fit
 
     # Adding
 
     def add_all(self, are_tells: bool, letters: Iterable[DueLetter], is_announced: bool) -> None:
         """Add letters from one table, given by the keys of their rows."""
-        now = time.time()
+        now = self.clock.time()
         start = stop = b""  # the key range of the tells to the entity that was added last
         for key, due in letters:
             if not are_tells:
@@ -123,7 +127,9 @@ class LetterQueue:
     def add(self, key: bytes, due: float, now: float, is_announced: bool) -> None:
         """Queue the key's entity if the letter is due, or set a timer if it is due soon."""
         if due > now:
-            if due < min(self.timers.get(key, math.inf), now + self.horizon):
+            if due >= now + self.horizon:
+                self.next_distant = min(self.next_distant, due)
+            elif due < self.timers.get(key, math.inf):
                 self._add_timer(key, due)
             return
         entity = letter_rows.recipient_in(key)
@@ -147,7 +153,7 @@ class LetterQueue:
 
     def advance_timers(self) -> float:
         """Queue the letters that have come due, and return when the next timer is due."""
-        now = time.time()
+        now = self.clock.time()
         while self.timer_heap and self.timer_heap[0][0] <= now:
             due, key = heapq.heappop(self.timer_heap)
             if self.timers.get(key) == due:
@@ -258,7 +264,7 @@ class LetterQueue:
         if reminder is None:
             recipient.has_backlog = report.again == letter_rows.AT_ONCE
         if report.again is not None:
-            self.add(delivery.key, report.again, time.time(), True)
+            self.add(delivery.key, report.again, self.clock.time(), True)
             if reminder and recipient.reminders and reminder in recipient.reminders:
                 recipient.reminders.move_to_end(reminder, last=False)
         if recipient.has_tells or recipient.reminders:
@@ -275,7 +281,9 @@ class LetterQueue:
     def needs_attention(self) -> bool:
         """Return whether there is a delivery to begin, a timer to set or a sweep to plan."""
         waits = self.announced or self.backlog or self.medium.waiting or self.huge.waiting
-        return bool(waits or self.timer_heap) or self.missed_since < math.inf
+        if waits or self.timer_heap or self.missed_since < math.inf:
+            return True
+        return self.next_distant < math.inf and self.clock.is_virtual()
 
     def is_saturated(self) -> bool:
         """Return whether entities wait only because `MAX_FAST` deliveries are under way."""

@@ -44,7 +44,7 @@ This module has no state, so any thread may use it.
 
 from __future__ import annotations
 
-import time
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -52,9 +52,11 @@ from reactor import ActorStopped, MailboxFull
 from reactor.store._backends.base import APPEND, FAILED, Change, ScannedRow
 from reactor.store._errors import CommitUnknown, Fenced, StoreError, StoreInUse
 from reactor.store._letters import letter_rows
-from reactor.store._storage import Storage
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import logger
+
+if TYPE_CHECKING:
+    from reactor.store._store import Store
 
 MAX_BACKOFF = 300.0  # seconds before a retry, unless `Storage.backoff` itself is longer
 RETRY_DELAY = 1.0  # seconds before a retry that uses up no attempt
@@ -62,7 +64,7 @@ MAX_ERROR = 2000  # characters of an error's text that are stored with the lette
 
 
 def count_failure(
-    storage: Storage,
+    store: Store,
     table: str,
     row: ScannedRow,
     error: BaseException,
@@ -76,6 +78,7 @@ def count_failure(
     move the letter to the table of failed letters.
     """
     name, (key, end) = table.partition(":")[2], key_encoding.decode(row[0])
+    storage = store._storage
     old = letter_rows.content_of(row[3])
     used = max(min(old.attempts + attempts, storage.attempts), old.attempts + 1)
     content = structs.replace(old, attempts=used, error=_describe(error))
@@ -83,7 +86,7 @@ def count_failure(
     if used < storage.attempts and not is_final:
         wait = min(storage.backoff * 2 ** min(used - 1, 64), max(storage.backoff, MAX_BACKOFF))
         logger.warning("%s has failed, and is tried again in %g s", what, wait, exc_info=error)
-        return [letter_rows.written(table, row[0], row[1], content, time.time() + wait)]
+        return [letter_rows.written(table, row[0], row[1], content, store._clock.after(wait))]
     logger.error(
         "%s has failed %d times, and is set aside; see `reactor store failed`",
         *(what, used),

@@ -67,6 +67,7 @@ class SuspectLetters:
         max_deaths: Callable[[], int],
     ) -> None:
         self.engine, self.waiters, self.storage = engine, waiters, storage
+        self.clock = waiters.store._clock
         self.name = name
         self.table = f"{SUSPECTS}:{name}"
         self.max_deaths = max_deaths
@@ -121,7 +122,7 @@ class SuspectLetters:
                 try:
                     yield row[0], msgpack.decode(row[3], type=Suspicion)
                 except msgspec.DecodeError:
-                    yield row[0], Suspicion(began=time.time())
+                    yield row[0], Suspicion(began=self.clock.time())
             start = rows[-1][0] + b"\0"
 
     def save(self, key: bytes) -> Awaitable[None]:
@@ -173,7 +174,7 @@ class SuspectLetters:
             after.failures, after.counted = 1, 0
         is_final = is_death and after.failures >= self.max_deaths()
         attempts = after.failures - after.counted
-        changes = count_failure(self.storage, table, row, error, attempts, is_final)
+        changes = count_failure(self.waiters.store, table, row, error, attempts, is_final)
         after.counted, after.letter = after.failures, row[0]
         kept = after if len(changes) == 1 else None  # else the letter is set aside
         await self._commit_if_unchanged(table, row, [*changes, self._change(key, kept)])
@@ -186,7 +187,8 @@ class SuspectLetters:
         """Use up one attempt of the key's next letter, unless `letter` names another one."""
         found = await self._letter_at(key)
         if found is not None and letter in (None, found[1][0]):
-            await self._commit_if_unchanged(*found, count_failure(self.storage, *found, error))
+            changes = count_failure(self.waiters.store, *found, error)
+            await self._commit_if_unchanged(*found, changes)
 
     async def next_letter(self, key: bytes) -> DueLetter | None:
         """Return that reminder or the first tell to that entity, or None if there is none."""
@@ -202,7 +204,7 @@ class SuspectLetters:
     async def _letter_at(self, key: bytes) -> tuple[str, ScannedRow] | None:
         """Return the table and the row of the key's next letter, if it is due."""
         table, letter = self._table_of(key)[0], await self.next_letter(key)
-        if letter is None or letter[1] > time.time():
+        if letter is None or letter[1] > self.clock.time():
             return None
         version, schema, data = await self.engine.read((table, letter[0]), None)
         return None if data is None else (table, (letter[0], version, schema, data, letter[1]))

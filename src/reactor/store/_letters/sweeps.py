@@ -8,6 +8,9 @@ A *sweep* reads a page of letters in order of due time. A full page may belong t
 hide the letters of all the others. In that case a second task *walks* the table in key order, where
 it can skip the rest of an entity's letters in one step. Every query reads a bounded number of rows.
 
+In virtual time, days would take a sweep for every few seconds. No other program writes letters
+then, so a sweep also looks up the next letter past the horizon, and none runs until that is near.
+
 Only the system's first loop touches a sweeper.
 """
 
@@ -29,7 +32,6 @@ from reactor.store._tables.records import logger
 
 DUE_PAGE, WALK_PAGE = 4096, 256  # letters in one query of a sweep, and of a walk
 PAUSE = 0.2  # the fewest seconds between sweeps, unless one is requested
-ROOM_POLL = 0.01  # seconds between a walk's checks for room in the queue
 
 
 class Sweeper:
@@ -52,7 +54,7 @@ class Sweeper:
         self.engine, self.waiters = engine, waiters
         self.name = name
         self.tells, self.reminders = f"{TELLS}:{name}", f"{REMINDERS}:{name}"
-        self.queue = queue
+        self.queue, self.clock = queue, queue.clock
         self.interval = interval
         self.on_found, self.on_complete = on_found, on_complete
         self.page = min(DUE_PAGE, queue.capacity)
@@ -60,9 +62,12 @@ class Sweeper:
         self.is_requested = True
         self.unwalked: set[str] = set()  # tables that may hide letters behind a full page
         self.is_walking = False
+        self.knows_distant = False  # whether the last sweep has looked past the horizon
         self.began = 0.0  # when the last sweep began, by the monotonic clock
         self.planned_for = math.inf  # the `missed_since` that the next sweep is planned for
+        self.planned_distant = math.inf  # the same for `next_distant`
         self.needs_walk = asyncio.Event()
+        self.has_room = asyncio.Event()  # wakes a walk that waits for the queue to drain
         self.woken = asyncio.Event()
 
     def request(self) -> None:
@@ -76,8 +81,15 @@ class Sweeper:
 
     def check_for_missed(self) -> None:
         """Bring the next sweep forward if the queue has missed letters since it was planned."""
-        if self.queue.missed_since < self.planned_for:
+        queue = self.queue
+        if queue.missed_since < self.planned_for:
             self.woken.set()
+        elif self.clock.loop is not None:
+            is_behind = queue.missed_since < math.inf and queue.has_room()
+            if is_behind or queue.next_distant < self.planned_distant:
+                self.woken.set()
+        if self.is_walking and queue.has_room():
+            self.has_room.set()
 
     async def run_sweeps(self) -> None:
         while True:
@@ -86,36 +98,50 @@ class Sweeper:
                 await self._sweep()
             except StoreError as error:
                 logger.warning("cannot look for letters that are due: %s", error)
-                self.queue.miss(time.time() + 1)
+                self.queue.miss(self.clock.time() + 1)
             await self._wait_for_next()
 
     async def _wait_for_next(self) -> None:
-        loop, ended = asyncio.get_running_loop(), time.monotonic()
+        loop, ended = asyncio.get_running_loop(), self.clock.monotonic()
         while not self.is_requested:
-            waited = time.monotonic() - ended
-            wait = self.interval - waited
-            if self.queue.missed_since < math.inf:
-                early = max(self.queue.missed_since - time.time(), PAUSE - waited)
-                wait = min(wait, early if self.queue.has_room() else max(early, PAUSE))
+            wait = self._time_to_next(self.clock.monotonic() - ended)
             if wait <= 0:
                 return
             self.planned_for = self.queue.missed_since
+            self.planned_distant = self.queue.next_distant
             self.woken.clear()
-            timer = loop.call_later(max(wait, 0.001), self.woken.set)
+            timer = None if wait == math.inf else loop.call_later(max(wait, 0.001), self.woken.set)
             try:
                 await self.woken.wait()
             finally:
-                timer.cancel()
+                if timer is not None:
+                    timer.cancel()
+
+    def _time_to_next(self, waited: float) -> float:
+        """Return the seconds until the next sweep, if the last one ended `waited` seconds ago."""
+        queue, now = self.queue, self.clock.time()
+        wait = self.interval - waited
+        if self.knows_distant and self.clock.is_virtual():
+            wait = queue.next_distant - now - self.interval
+        if queue.missed_since < math.inf:
+            # A test's loop would count as idle during a pause, although letters are due.
+            pause = PAUSE if self.clock.loop is None else 0
+            early = max(queue.missed_since - now, pause - waited)
+            wait = min(wait, early if queue.has_room() else max(early, PAUSE))
+        return wait
 
     async def _sweep(self) -> None:
         queue, began = self.queue, time.monotonic()
         is_behind = queue.missed_since < math.inf
         queue.missed_since, queue.has_missed_reminders = math.inf, False
+        queue.next_distant, self.knows_distant = math.inf, False
         if is_behind:
             await self.flush()
-        now = time.time()
+        now = self.clock.time()
         for table in (self.tells, self.reminders):
             await self._sweep_table(table, now)
+        if self.clock.is_virtual():
+            await self._look_past_horizon(now)
         self.swept_at, self.began = now, began
         if self.unwalked:
             self.needs_walk.set()
@@ -141,6 +167,15 @@ class Sweeper:
             self.queue.has_missed_reminders |= table == self.reminders
             after = max(last, next_after)
 
+    async def _look_past_horizon(self, now: float) -> None:
+        queue = self.queue
+        after = math.nextafter(now + queue.horizon, 0)
+        for table in (self.tells, self.reminders):
+            rows, _ = await self.engine.request("due", table, after, math.inf, 1)
+            if rows:
+                queue.next_distant = min(queue.next_distant, rows[0][1])
+        self.knows_distant = True
+
     async def run_walks(self) -> None:
         while True:
             await self.needs_walk.wait()
@@ -152,7 +187,7 @@ class Sweeper:
             except StoreError:  # the next sweep reports it
                 self.queue.miss(letter_rows.AT_ONCE)
             self.is_walking = False
-            if self.queue.missed_since > time.time():
+            if self.queue.missed_since > self.clock.time():
                 self.on_complete(began)
             self.on_found()
 
@@ -162,8 +197,11 @@ class Sweeper:
         while starts:
             for table, start in list(starts.items()):
                 while not self.queue.has_room():
-                    await asyncio.sleep(ROOM_POLL)
-                found = await self.engine.request("due_from", table, start, time.time(), WALK_PAGE)
+                    self.has_room.clear()
+                    await self.has_room.wait()
+                found = await self.engine.request(
+                    "due_from", table, start, self.clock.time(), WALK_PAGE
+                )
                 rows, starts[table] = found
                 if len(rows) == WALK_PAGE:
                     starts[table] = _after(rows)
@@ -181,7 +219,11 @@ class Sweeper:
             self.on_found()
 
     def _report_if_complete(self) -> None:
-        if not self.unwalked and not self.is_walking and self.queue.missed_since > time.time():
+        if (
+            not self.unwalked
+            and not self.is_walking
+            and self.queue.missed_since > self.clock.time()
+        ):
             self.on_complete(self.began)
 
 
