@@ -66,7 +66,7 @@ class TreeNode(ActorInfo):
 
 
 class HandlerInfo(Placed):
-    """A handler that is suspended or blocks its thread, with its stack."""
+    """A handler that is suspended or blocks its thread, or an actor's task, with its stack."""
 
     path: str | None  # None if the code that blocks a thread is not a handler
     cls: str | None
@@ -118,6 +118,7 @@ class Snapshot(TypedDict):
     busiest: list[ActorInfo]
     deepest: list[ActorInfo]
     suspended: list[HandlerInfo]
+    tasks: list[HandlerInfo]  # from `start_task`; `method` is the name of the task's function
     waits: list[Wait]
     listeners: list[str]
     connections: list[ConnectionInfo]

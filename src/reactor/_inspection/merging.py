@@ -16,6 +16,7 @@ RANKS: dict[str, Callable[[Any], float | tuple[float, ...]]] = {
     "busiest": lambda row: (row["load"], row["rate"], row["seconds"], row["handled"]),
     "deepest": lambda row: row["mailbox"] + row["waiting"],
     "suspended": lambda row: row["seconds"],
+    "tasks": lambda row: row["seconds"],
     "waits": lambda row: row["seconds"],
     "connections": lambda row: (row["unsent"], row["inflight"], row["sent"]),
 }
@@ -43,6 +44,7 @@ def blank(pid: int) -> Snapshot:
         "busiest": [],
         "deepest": [],
         "suspended": [],
+        "tasks": [],
         "waits": [],
         "listeners": [],
         "connections": [],

@@ -139,6 +139,7 @@ class ThreadReport:
 
     def of_details(self) -> Steps:
         yield from self.of_handlers()
+        yield from self.of_tasks()
         yield from self.of_waits()
         yield from self.of_connections()
 
@@ -160,6 +161,12 @@ class ThreadReport:
         if on_threads:
             for ident, stack in stacks.of_threads(list(on_threads)).items():
                 on_threads[ident]["stack"] = stacks.from_handler(stack)
+
+    def of_tasks(self) -> Steps:
+        for task in list(itertools.islice(self.runtime.background_tasks, self.limit)):
+            row = self.handler(task.cell, task.function_name, time.monotonic() - task.began)
+            self.snapshot["tasks"].append(row | {"stack": stacks.of_task(task)})
+            yield
 
     def handler(self, cell: BaseCell | None, method: str | None, seconds: float) -> Any:
         path, cls = (None, None) if cell is None else (path_of(cell), cell.kind.cls.__name__)

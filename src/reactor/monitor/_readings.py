@@ -7,6 +7,7 @@ yields often so that the thread's actors can run in between.
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, cast
 
@@ -29,6 +30,8 @@ EVENTS = {
     "restarts": ("reactor_restarts_total", "Restarts of actors and of worker processes."),
     "shed": ("reactor_messages_shed_total", "Messages shed for their low priority."),
     "refused": ("reactor_mailbox_full_total", "Tells that raised MailboxFull."),
+    "cancelled": ("reactor_handlers_cancelled_total", "Handlers whose askers gave up."),
+    "tasks": ("reactor_actor_tasks_started_total", "Calls of start_task."),
 }
 
 Steps = Generator[None, None, list[Metric]]
@@ -49,8 +52,13 @@ def read_counts(runtime: NetRuntime) -> Steps:
     for method in list(counts.methods.values()):
         metrics += _of_method(method)
         yield
+    tasks = Counter(
+        counts.label_of(each.cell.kind.cls.__name__) for each in runtime.background_tasks
+    )
     for actor, events in counts.events.copy().items():
         metrics += [counter(*EVENTS[name], count, actor=actor) for name, count in events.items()]
+        text = "Tasks from start_task that have not ended."
+        metrics.append(gauge("reactor_actor_tasks", text, tasks[actor], actor=actor))
         yield
     for actor, traffic in list(counts.traffic.items()):
         metrics += _of_traffic(actor, traffic)

@@ -126,6 +126,9 @@ class ChannelsCell(ActorCell):
         """Tell deadlock detection that in a restart the mailbox waits for every `on_close`."""
         return self.releasing or ActorCell.needs_all(self, reply)
 
+    def has_clients(self) -> bool:
+        return bool(self.incoming)
+
     def holds_resources(self) -> bool:
         return bool(self.incoming or self.outgoing)
 

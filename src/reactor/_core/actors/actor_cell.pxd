@@ -64,6 +64,8 @@ cdef class ActorCell(Cell):
     @cython.locals(driver=TaskDriver)
     cdef call(self, Handler handler, Message message)
     cdef offload(self, Message message)
+    @cython.final
+    cdef call_in_hook_task(self, hooks, Message message)
     cdef await_returned(self, Message message, awaitable)
     @cython.final
     @cython.locals(done=bint)
@@ -82,6 +84,7 @@ cdef class ActorCell(Cell):
     cdef on_pooled_task_end(self, driver, Message message, value, error)
     cpdef on_task_returning(self, Message message, value)
     cpdef on_task_raising(self, Message message, error)
+    cpdef on_hook_end(self, Message message, error)
     @cython.locals(message=Message)
     cpdef on_task_done(self, task)
     cdef handler_ended(self)

@@ -8,6 +8,8 @@
 - The handler of a blocking or a stealable actor runs on another thread. A `HandlerTask` takes the
   place of the Task, so the handler counts as suspended, and its end comes to `on_task_done`.
 
+An async `on_start` and an async `on_stop` share one Task; see `hook_task`.
+
 Every handler ends with `release`, and then `handler_returned` or `handler_failed`. Invariants:
 
 - At most one exclusive handler is active. It is `current`, and the cell is `busy` meanwhile.
@@ -36,7 +38,7 @@ from reactor._core.actors.extras import ActorExtras
 from reactor._core.actors.handlers import ABSENT, ActorType, Handler
 from reactor._core.actors.states import DRAINING, NEW, RUNNING, STOP_PENDING
 from reactor._core.actors.task_driver import TaskDriver
-from reactor._core.messaging import outboxes
+from reactor._core.messaging import cancelling, outboxes
 from reactor._core.messaging.message import Message, ReplyCore
 from reactor._core.messaging.system_messages import MessageBatch, SystemMessage
 from reactor._core.messaging.waiting import on_this_thread, run_and_report
@@ -45,6 +47,8 @@ from reactor._core.scheduling.scheduler import ActorThread
 
 if TYPE_CHECKING:
     from reactor._core.actors.blocking_thread import BlockingThread
+    from reactor._core.actors.hook_task import HookTask
+    from reactor._core.actors.owned_work import OwnedWork
     from reactor._core.actors.supervision import Restart
     from reactor._core.scheduling.timers import Timer
 
@@ -85,7 +89,7 @@ class ActorCell(Cell):
     Besides what `BaseCell` and `Cell` list, a subclass may override:
 
     - `started`, to act once an instance is ready for messages;
-    - `has_work` and `run`, if it has work besides its mailbox, as a channel actor has;
+    - `has_work`, `run` and `has_clients`, if it has channels to serve besides its mailbox;
     - `offload`, to have a handler called on another thread;
     - `interrupt`, to spare a handler from cancellation.
     """
@@ -159,6 +163,22 @@ class ActorCell(Cell):
     def stash(self) -> list[Message] | None:
         return None if self.extras is None else self.extras.stash
 
+    @property
+    def owned(self) -> OwnedWork | None:
+        return None if self.extras is None else self.extras.owned
+
+    @owned.setter
+    def owned(self, work: OwnedWork | None) -> None:
+        self.own_extras().owned = work
+
+    @property
+    def hook_task(self) -> HookTask | None:
+        return None if self.extras is None else self.extras.hook_task
+
+    @hook_task.setter
+    def hook_task(self, hooks: HookTask | None) -> None:
+        self.own_extras().hook_task = hooks
+
     # For the lifecycle
 
     def construct(self) -> object:
@@ -185,6 +205,10 @@ class ActorCell(Cell):
     def started(self) -> None:
         """Called when an instance has been built and its `on_start` has returned."""
 
+    def has_clients(self) -> bool:
+        """Whether it has accepted channels, whose requests a stop lets it finish."""
+        return False
+
     def child_failed(self, child: BaseCell) -> None:
         supervision.crash(self, "its child", child.stopped_error())
 
@@ -196,6 +220,8 @@ class ActorCell(Cell):
 
     def can_end_at_once(self) -> bool:
         if self.overlapping or (self.kind.on_stop is not None and self.instance is not None):
+            return False
+        if self.extras is not None and (self.extras.owned or self.extras.hook_task):
             return False
         return Cell.can_end_at_once(self)
 
@@ -343,6 +369,10 @@ class ActorCell(Cell):
             )
             message.runner = self
             return self.suspend(message, job, True)
+        if self.extras is not None and self.extras.hook_task is not None:
+            value = self.call_in_hook_task(self.extras.hook_task, message)
+            if value is not ABSENT:
+                return value
         if self.offloads_next:
             message.runner = self
             return self.suspend(message, self.offload(message), True)
@@ -374,6 +404,22 @@ class ActorCell(Cell):
     def offload(self, message: Message) -> HandlerTask:
         """Have some thread call the handler. Called only while `offloads_next` is set."""
         raise NotImplementedError
+
+    def call_in_hook_task(self, hooks: HookTask, message: Message) -> object:
+        """As `call`, for `on_start` and `on_stop`. Return `ABSENT` if the call is left to that."""
+        if message.handler is self.kind.on_start:
+            hooks.context = message.context
+            self.start_task(message, hooks.run(message), False)
+            hooks.task = message.task
+            return None if hooks.take_outcome() else SUSPENDED
+        if message.handler is not self.kind.on_stop:
+            return ABSENT
+        message.context = hooks.context_for_on_stop(message.context)
+        task = hooks.resume()
+        if task is None:
+            return ABSENT
+        message.runner = self
+        return self.suspend(message, task, True)
 
     def await_returned(self, message: Message, awaitable: object) -> None:
         """Await, on the actor's own thread, what an offloaded handler has returned."""
@@ -436,6 +482,8 @@ class ActorCell(Cell):
         message.task = task
         message.suspended_at = self.thread.budget.time
         self.thread.handler_tasks.suspended[task] = message
+        if message.handler.options.cancellable:
+            cancelling.watch_askers(message)
         if not exclusive:
             if self.overlapping is None:
                 self.overlapping = {}
@@ -514,6 +562,16 @@ class ActorCell(Cell):
         if message.task is not None:
             message.task.add_done_callback(self.on_task_done, context=self.thread.context)
 
+    def on_hook_end(self, message: Message, error: BaseException | None) -> None:
+        """Called by a `HookTask`, whose Task goes on, when an `on_start` that suspended ends."""
+        self.leave_if_forked(error)
+        self.release(message)
+        if error is None:
+            self.handler_returned(message, None)
+        else:
+            self.handler_failed(message, error)
+        self.handler_ended()
+
     def on_task_done(self, task: HandlerTask) -> None:
         message: Message | None = self.thread.handler_tasks.suspended.get(task)
         if message is None:  # it was left behind
@@ -585,6 +643,9 @@ class ActorCell(Cell):
     def handler_failed(self, message: Message, error: BaseException) -> None:
         """Give the exception to the asker. With no asker it is a crash, unless `MailboxFull`."""
         name = message.handler.name
+        if isinstance(error, CancelledError) and cancelling.is_abandoned(message):
+            metering.count(self.thread, "cancelled", self.kind.cls)
+            return
         if message.interrupted and isinstance(error, CancelledError):
             self.reject(message, "the handler was cancelled", self.stopped_error())
             return

@@ -5,6 +5,6 @@ from reactor._core.scheduling cimport primitives
 
 @cython.final
 cdef class ActorExtras:
-    cdef public object policy, worker
+    cdef public object policy, worker, owned, hook_task
     cdef public dict timers
     cdef public list stash

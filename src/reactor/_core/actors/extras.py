@@ -8,6 +8,8 @@ from reactor._core.scheduling import primitives
 
 if TYPE_CHECKING:
     from reactor._core.actors.blocking_thread import BlockingThread
+    from reactor._core.actors.hook_task import HookTask
+    from reactor._core.actors.owned_work import OwnedWork
     from reactor._core.actors.supervision import Restart
     from reactor._core.messaging.message import Message
     from reactor._core.scheduling.timers import Timer
@@ -20,6 +22,8 @@ class ActorExtras:
     worker: BlockingThread | None  # the thread of a blocking actor
     timers: dict[Timer, None] | None
     stash: list[Message] | None
+    owned: OwnedWork | None  # the instance's tasks and context managers
+    hook_task: HookTask | None  # if `on_start` and `on_stop` are both async
 
 
 primitives.start_blank(ActorExtras)

@@ -8,8 +8,10 @@ A stop goes in this order:
 
 1. The cell refuses new messages, finishes any steps in progress, and handles what is queued.
 2. It releases its resources, such as channels, and waits for its overlapping handlers.
-3. Its timers and watches end, and its children stop, newest first.
-4. `on_stop` runs. Then 2 and 3 are repeated, for whatever that opened or spawned.
+3. Its tasks are cancelled and awaited, its timers and watches end, and its children stop, newest
+   first. The tasks end ahead of step 2 if no handler or client is left that could need them.
+4. `on_stop` runs, and then its context managers are left. After each, 2 and 3 are repeated, for
+   whatever that opened or spawned.
 5. Its name is freed, and its watchers, its parent and the callers of `stop` are told.
 
 A restart and a passivation *retire* the instance by 2 to 4, and keep the mailbox. All three have a
@@ -24,7 +26,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from reactor._base.log import logger
-from reactor._core.actors import supervision, watching
+from reactor._core.actors import hook_task, supervision, watching
 from reactor._core.actors.handlers import Handler
 from reactor._core.actors.states import (
     DRAINING,
@@ -162,7 +164,10 @@ def _enforce(cell: BaseCell, grace: Grace) -> None:
     """Use force, as the grace is over. This is called again each second until the steps end."""
     if grace is supervision_of(cell).grace:  # a stop; a restart keeps the queue
         cell.refuse_queued()
-    _interrupt_handlers(cell.as_actor())
+    actor = cell.as_actor()
+    _interrupt_handlers(actor)
+    if actor is not None and actor.owned is not None:
+        actor.owned.enforce()
     for child in children_of(cell):
         stop(child, 0)
     if grace.rounds == 1:
@@ -201,8 +206,14 @@ def _starting(cell: ActorCell) -> Iterator[None]:
             if error is not None:
                 supervision.crash(cell, "__init__", error)
             return
+        if cell.owned is not None:
+            cell.owned.on_built()
     if cell.kind.on_start is not None:
+        if hook_task.is_needed_by(cell.kind) and cell.worker is None:
+            cell.hook_task = hook_task.HookTask(cell)
         _, error = yield from _calling(cell, cell.kind.on_start)
+        if cell.hook_task is not None:
+            cell.hook_task.release_if_unused()
         if error is not None:
             supervision.crash(cell, "on_start", error)
             return
@@ -293,15 +304,28 @@ def _retiring(cell: BaseCell, error: BaseException | None, grace: Grace) -> Iter
         if hook_error is not None and crash_log.allows(actor.kind.cls, "on_stop", hook_error):
             logger.error("on_stop of %s failed", actor, exc_info=hook_error)
         yield from _releasing(actor, error, grace)  # what `on_stop` opened or spawned
+    if actor.hook_task is not None:
+        actor.hook_task.release()
+        actor.hook_task = None
+    if actor.owned is not None:
+        yield from actor.owned.leaving_managers(error)
+        yield from _releasing(actor, error, grace)
+        actor.owned = None
     actor.instance = None
 
 
 def _releasing(cell: BaseCell, error: BaseException | None, grace: Grace) -> Iterator[None]:
     actor = cell.as_actor()
+    if actor is not None and actor.owned is not None:
+        actor.owned.begin_retiring()
+        if not (actor.overlapping or actor.has_clients()):
+            yield from actor.owned.ending_tasks()  # while the channels that they use are open
     cell.release_resources(error)
     while (actor is not None and actor.overlapping) or cell.holds_resources():
         yield
     if actor is not None:
+        if actor.owned is not None:
+            yield from actor.owned.ending_tasks()
         _end_timers_and_watches(actor)
     if cell.children:
         cell.awaits_children = True

@@ -20,6 +20,7 @@ class HandlerOptions(NamedTuple):
     priority: int = 0
     reentrant: bool = False
     batch_limit: int = 0  # 0 unless it takes a list
+    cancellable: bool = False
 
 
 NO_OPTIONS = HandlerOptions()
@@ -32,15 +33,24 @@ def options_of(method: object) -> HandlerOptions:
 @overload
 def handler(method: F, /) -> F: ...
 @overload
-def handler(*, priority: int = 0, reentrant: bool = False) -> Callable[[F], F]: ...
 def handler(
-    method: Callable[..., object] | None = None, /, *, priority: int = 0, reentrant: bool = False
+    *, priority: int = 0, reentrant: bool = False, cancellable: bool = False
+) -> Callable[[F], F]: ...
+def handler(
+    method: Callable[..., object] | None = None,
+    /,
+    *,
+    priority: int = 0,
+    reentrant: bool = False,
+    cancellable: bool = False,
 ) -> object:
     """Give a method options. Messages of a higher `priority` are handled first.
 
-    While a `reentrant` method awaits, the actor may handle other messages.
+    While a `reentrant` method awaits, the actor may handle other messages. A `cancellable` one is
+    cancelled at its `await` when its asker gives up, which is no crash.
     """
-    return _with_options(method, HandlerOptions(priority, bool(reentrant)))
+    options = HandlerOptions(priority, bool(reentrant), cancellable=bool(cancellable))
+    return _with_options(method, options)
 
 
 class BatchDecorator(Protocol):
@@ -71,18 +81,28 @@ def batch_handler(
     method: Callable[[A, list[T]], Coroutine[object, Never, None] | None], /
 ) -> Callable[[A, T], None]: ...
 @overload
-def batch_handler(*, limit: int = 1024, priority: int = 0) -> BatchDecorator: ...
 def batch_handler(
-    method: Callable[..., object] | None = None, /, *, limit: int = 1024, priority: int = 0
+    *, limit: int = 1024, priority: int = 0, cancellable: bool = False
+) -> BatchDecorator: ...
+def batch_handler(
+    method: Callable[..., object] | None = None,
+    /,
+    *,
+    limit: int = 1024,
+    priority: int = 0,
+    cancellable: bool = False,
 ) -> object:
     """Make a method take a list of items, of which each sender passes one.
 
     The list has up to `limit` items that were queued in a row. The method returns None, or a
     sequence with one result for each item. An item that was an ask gets its result as the reply.
+
+    A `cancellable` method is cancelled when all its items were asks, and all have been given up.
     """
     if type(limit) is not int or not 1 <= limit < 2**31:
         raise ValueError(f"limit must be a positive integer, got {limit!r}")
-    return _with_options(method, HandlerOptions(priority, batch_limit=limit))
+    options = HandlerOptions(priority, batch_limit=limit, cancellable=bool(cancellable))
+    return _with_options(method, options)
 
 
 def check_priority(name: str, value: int) -> int:

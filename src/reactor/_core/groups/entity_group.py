@@ -142,7 +142,9 @@ def must_stay_awake(cell: ActorCell) -> bool:
 
 
 def has_more_than_state(cell: ActorCell) -> bool:
-    """Whether an entity has a timer, a child, a stash, a channel or a watch of its own."""
+    """Whether an entity has a task, a timer, a child, a stash, a channel or a watch of its own."""
+    if cell.owned is not None and cell.owned.tasks:
+        return True
     if cell.timers or cell.children or cell.stash or cell.holds_resources():
         return True
     return cell.supervision_state is not None and bool(cell.supervision_state.watching)

@@ -5,7 +5,7 @@ starts no timer, because most asks are answered before anyone has to wait. The d
 by whichever of these comes first:
 
 1. A task on the reply's own thread has to wait for it. `ReplyCore.wait` then starts a loop timer.
-   An ask on a channel starts that timer at once.
+   An ask on a channel starts that timer at once, and so does a cancellable handler that suspends.
 2. A caller on another thread waits for it. `waiting.wait_from_other_thread` and `waiting.block` use
    a timer or a timed lock of the caller's own, so the timeout holds even while the recipient's
    thread is blocked. They set `given_up`, and post the failure to that thread.
@@ -17,7 +17,8 @@ message depends on how far it has got:
 
 - If it is waiting for room, it is withdrawn.
 - If it is in the mailbox or the stash, it stays there and is skipped when its turn comes.
-- If its handler has begun, that is not cancelled. Its result is dropped and its exception logged.
+- If its handler has begun, that goes on. Its result is dropped and its exception logged.
+- If that handler is `cancellable`, it is cancelled; see `cancelling`.
 
 A reply that is over before anyone waits for it gives its outcome, however late that came.
 """

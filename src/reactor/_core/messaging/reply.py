@@ -33,7 +33,8 @@ class Reply(Coroutine[Any, Any, R_co]):
     def cancel(self, msg: object = None) -> bool:
         """Give it up, so that waiting for it raises `CancelledError`. False if it is over.
 
-        A message that is still queued is skipped. A handler that has begun is left to finish.
+        A message that is still queued is skipped. A handler that has begun is cancelled if it is
+        `cancellable`, and is otherwise left to finish.
         """
 
     @abstractmethod

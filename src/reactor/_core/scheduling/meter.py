@@ -16,7 +16,7 @@ BOUNDS = list(SECONDS)  # the histograms' upper bounds; a C array when compiled
 BUCKETS = len(SECONDS) + 1
 MAX_CLASSES = MAX_METHODS = 500
 OTHER = "(other)"  # the label for all classes and methods beyond those limits
-EVENTS = ("crashes", "restarts", "shed", "refused")
+EVENTS = ("crashes", "restarts", "shed", "refused", "cancelled", "tasks")
 FREQUENT_GAP = 50e-6  # messages that come closer together have only some of their waits timed
 MAX_SAMPLING_GAP = 31  # a prime, so as not to keep step with a sender's batches
 

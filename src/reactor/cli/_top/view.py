@@ -102,8 +102,11 @@ def _waits(snapshot: Snapshot, in_full: bool) -> Iterator[Row]:
 
 
 def _suspended(snapshot: Snapshot, in_full: bool) -> Iterator[Row]:
-    for row in snapshot["suspended"]:
-        yield _handler(row, snapshot), _current_line(row["stack"]), _seconds(row["seconds"])
+    rows = [(row, "") for row in snapshot["suspended"]]
+    rows += [(row, "  task") for row in snapshot.get("tasks", ())]  # an older system has none
+    for row, note in rows:
+        label = _handler(row, snapshot) + Text(note, "dim")
+        yield label, _current_line(row["stack"]), _seconds(row["seconds"])
         for frame in row["stack"] if in_full else ():
             yield "", Text(_frame(frame), "dim")
 
@@ -136,7 +139,7 @@ PANES = {
     "2": Pane("Busiest", "actor< load msg/s handled", _busiest),
     "3": Pane("Deepest mailboxes", "actor< mailbox bound in_line", _deepest),
     "4": Pane("Who waits on whom", "waiter< waits_for<< time", _waits),
-    "5": Pane("Suspended handlers", "handler< stands_at< time", _suspended),
+    "5": Pane("Suspended handlers and tasks", "handler< stands_at< time", _suspended),
     "6": Pane("Connections", "peer< actor< inflight unsent sent", _connections),
     "7": Pane("Threads", "where< state load msg/s actors queued suspended connections", _threads),
 }

@@ -162,6 +162,8 @@ def is_busy(cell: BaseCell) -> bool:
 
 def ends_at_once(cell: ActorCell) -> bool:
     """Whether an idle entity can stop within one call, which costs far less than a move."""
+    if cell.owned is not None:
+        return False
     return not (cell.kind.on_stop or cell.mailbox.size or cell.children or cell.holds_resources())
 
 

@@ -48,7 +48,8 @@ def _record_of(actor: DurableActor[S]) -> Record:
         )
     # Code with no transaction in its context is let through while a handler runs. It may be
     # working for that handler, since `run_in_executor` does not pass the context on.
-    if type(outbox) is Transaction or not entity.is_running:
+    is_outside = type(outbox) is Transaction or (outbox is not None and not outbox.is_open())
+    if is_outside or not entity.is_running:
         raise StoreError(
             f"self.state of {type(actor).__name__} is used by a task whose handler has ended, so a"
             " change would be lost. Await the task in the handler, or have it tell the entity"

@@ -1,0 +1,189 @@
+"""The Tasks that an actor owns: one for each `start_task`, and one for each `enter`.
+
+`owned_work` makes them, and decides when they end and what a failure leads to. They belong to the
+actor's thread, apart from `cancel`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextvars import Context, ContextVar, copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from reactor._core.messaging import outboxes
+from reactor._core.scheduling import forking
+
+if TYPE_CHECKING:
+    from reactor._core.actors.actor_cell import ActorCell
+    from reactor._core.messaging.outboxes import Outbox
+
+R = TypeVar("R")
+
+Variables = list[tuple[ContextVar[Any], object]]
+
+
+class OwnedTask(asyncio.Task[R]):
+    """A Task that ends no later than its actor's instance."""
+
+    told_at = math.inf  # when it was told to end, on the thread's clock
+    is_forced = False  # it has been cancelled because the grace is over
+
+    def __init__(
+        self, cell: ActorCell, label: str, body: Coroutine[Any, Any, R], context: Context
+    ) -> None:
+        self.cell = cell
+        self.label = label  # for the log, as in "crashed in task poll"
+        super().__init__(body, loop=cell.thread.loop, name=f"{label} of {cell}", context=context)
+
+    def cancel(self, msg: object = None) -> bool:
+        """Cancel the task, from any thread, as a blocking actor's handler runs on another."""
+        thread = self.cell.thread
+        if not (self.done() or thread.is_current()) and thread.inbox.post(super().cancel, msg):
+            return True
+        return super().cancel(msg)
+
+    def note_told(self) -> bool:
+        """Record that the task is told to end. Return False if it has been told before."""
+        if self.told_at < math.inf:
+            return False
+        self.told_at = self.cell.thread.clock()
+        return True
+
+    def finish(self) -> BaseException | None:
+        """Tidy up after the task has ended, and return the exception that is yet to be reported."""
+        error = None if self.cancelled() else self.exception()
+        return None if isinstance(error, KeyboardInterrupt | SystemExit) else error
+
+
+class BackgroundTask(OwnedTask[R]):
+    """The Task of `Actor.start_task`. Its function begins once each of `gates` is set."""
+
+    def __init__(
+        self,
+        cell: ActorCell,
+        name: str,
+        call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]],
+        context: Context,
+    ) -> None:
+        self.function_name = name
+        self.call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]] | None = call
+        self.began = time.monotonic()
+        self.gates: list[asyncio.Event] = []
+        self.outbox: Outbox | None = None  # which has yet to confirm the start
+        super().__init__(cell, f"task {name}", self._run(None), context)
+
+    async def _run(self, span: AbstractContextManager[None] | None) -> R:
+        while self.gates:
+            await self.gates.pop().wait()
+        call, self.call, self.outbox = self.call, None, None
+        error = None
+        try:
+            with span or contextlib.nullcontext():
+                awaitable = call() if callable(call) else call
+                if not inspect.isawaitable(awaitable):
+                    raise not_async_error(self.function_name)
+                return await awaitable
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if self.cell.thread.forked:
+                forking.leave_child(error)
+
+    def __await__(self) -> Generator[Any, None, R]:
+        if self.outbox is not None and self.outbox is outboxes.open_outbox():
+            raise RuntimeError(
+                f"{self.get_name()} begins when this transaction has committed, so awaiting it here"
+                " would never end; await the function itself"
+            )
+        return super().__await__()
+
+    def end(self) -> None:
+        if self.note_told():
+            self.cancel()
+
+    def finish(self) -> BaseException | None:
+        if inspect.iscoroutine(self.call):  # it never began
+            self.call.close()
+        self.call = self.outbox = None
+        return super().finish()
+
+
+class ManagerTask(OwnedTask[None]):
+    """Enters one context manager, waits for `leave`, and leaves it.
+
+    The task is the whole `async with` block. So a task group whose child fails cancels this task
+    alone, and the manager is left there and then, with that failure as the task's own.
+    """
+
+    def __init__(self, cell: ActorCell, manager: object, context: Context) -> None:
+        self.manager = manager
+        self.value: object = None  # what the manager gave, once `is_entered`
+        self.is_entered = False
+        loop = cell.thread.loop
+        # The context variables that entering has set, or the exception that it has raised.
+        self.entered: asyncio.Future[Variables] = loop.create_future()
+        self.may_leave = asyncio.Event()
+        self.cause: BaseException | None = None  # the exception to leave the manager with
+        label = f"context manager {type(manager).__name__}"
+        super().__init__(cell, label, self._hold(), context)
+
+    async def _hold(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            before = copy_context()
+            if isinstance(self.manager, AbstractAsyncContextManager):
+                self.value = await stack.enter_async_context(self.manager)
+            else:
+                assert isinstance(self.manager, AbstractContextManager)
+                self.value = stack.enter_context(self.manager)
+            self.is_entered = True
+            if not self.entered.done():
+                self.entered.set_result(changed_variables(before, copy_context()))
+            await self.may_leave.wait()
+            if self.cause is not None:  # not raised, which would add to its traceback
+                await stack.__aexit__(type(self.cause), self.cause, self.cause.__traceback__)
+
+    def leave(self, cause: BaseException | None) -> None:
+        """Leave the manager as if its block had raised `cause`, or give up entering it."""
+        if self.note_told():
+            self.cause = cause
+            self.may_leave.set()
+            if not self.is_entered:
+                self.cancel()
+
+    def finish(self) -> BaseException | None:
+        error = super().finish()
+        if not self.entered.done():
+            self.entered.set_exception(error or self.cell.stopped_error())
+            return None
+        return None if error is None or is_only(error, lambda each: each is self.cause) else error
+
+
+def changed_variables(before: Context, after: Context) -> Variables:
+    """Return the variables that are new in `after`, or have another value there."""
+    return [
+        (variable, value)
+        for variable, value in after.items()
+        if variable not in before or before[variable] is not value
+    ]
+
+
+def is_only(error: BaseException, matches: Callable[[BaseException], bool]) -> bool:
+    """Whether the exception matches, or is a group all of whose members do."""
+    if matches(error):
+        return True
+    is_group = isinstance(error, BaseExceptionGroup)
+    return is_group and all(is_only(each, matches) for each in error.exceptions)  # type: ignore[attr-defined]
+
+
+def not_async_error(name: str) -> TypeError:
+    return TypeError(
+        f"start_task needs an async function, and {name} is not one; to run a plain function on a"
+        f" thread, write start_task(asyncio.to_thread, {name}, ...)"
+    )
