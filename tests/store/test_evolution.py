@@ -94,7 +94,6 @@ async def test_the_command_lists_beside_a_running_program_and_writes_only_alone(
         assert "BadRecord:" in (await rows("failed", db.url))[0]
         assert len((await command("dump", db.url, "rich")).splitlines()) == 6
         assert "no table is called 'x'" in await command("dump", db.url, "x", status=1)
-        assert "another program has" in await command("retry", db.url, status=1)
     assert await command("retry", db.url) == "letters to be tried again: 1\n"
     assert (await rows("failed", db.url), len(await rows("tells", db.url))) == ([], 2)
 

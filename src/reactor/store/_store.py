@@ -24,7 +24,7 @@ from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._commit.workers import SERVER_NAME, RemoteSource, StoreServer
 from reactor.store._entities.actor import DurableActor
 from reactor.store._errors import StoreError, copy_of
-from reactor.store._letters import letter_rows
+from reactor.store._letters import failed, letter_rows
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.scheduler import LetterScheduler
 from reactor.store._storage import POSTGRESQL, Storage
@@ -172,17 +172,7 @@ class Store:
         if letter.kind != FAILED:
             raise ValueError(f"this letter has not failed; it is a pending {letter.kind}")
         transaction = self._required("retry")
-        transaction.use_tables()
-        address = f"{FAILED}:{letter.table}", letter._row[0]
-        row = await transaction.waiters.source.read(address, transaction.ticket)
-        if row[2] is None or address in (transaction.letters or ()):
-            return False
-        found: ScannedRow = (address[1], row[0], row[1], row[2], None)
-        removal, tell = letter_rows.posted_again(letter.table, found)
-        transaction.write_letter(address, removal)
-        if again:
-            transaction.write_letter(object(), tell)
-        return True
+        return await failed.take(transaction, letter.table, letter._row[0], again) is not None
 
     # For the rest of the package
 
@@ -320,6 +310,7 @@ class Store:
             self._checkpoints.now = self._clock.time
             await self._checkpoints.start()
             self._scheduler.was_left_open = self._checkpoints.backend.was_left_open
+            self._scheduler.start(failed.serve_requests(self))
 
     def _for_worker(self) -> Storage:
         return WorkerStorage(**dataclasses.asdict(self._storage))

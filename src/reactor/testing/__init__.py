@@ -3,5 +3,14 @@
 from reactor.net import MemoryChannel
 from reactor.testing._loop import Clock, IdleAwareLoop, run_until_idle
 from reactor.testing._probe import Call, Probe
+from reactor.testing._restart import Restarter
 
-__all__ = ["Call", "Clock", "IdleAwareLoop", "MemoryChannel", "Probe", "run_until_idle"]
+__all__ = [
+    "Call",
+    "Clock",
+    "IdleAwareLoop",
+    "MemoryChannel",
+    "Probe",
+    "Restarter",
+    "run_until_idle",
+]

@@ -225,7 +225,9 @@ def seconds_until(loop: IdleAwareLoop, when: float | timedelta | datetime) -> fl
         return when
     seconds = _timestamp_of(when) - loop.wall_time()
     if seconds < 0:
-        raise ValueError(f"{when} has passed; to begin earlier, use the marker's option date=")
+        raise ValueError(
+            f"{when} has passed; to begin earlier, give date= to the marker reactor_store"
+        )
     return seconds
 
 

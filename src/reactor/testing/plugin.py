@@ -1,4 +1,4 @@
-"""The pytest plugin: the fixtures `system`, `clock` and `crashes`."""
+"""The pytest plugin: the fixtures `system`, `clock`, `restart` and `crashes`."""
 
 from __future__ import annotations
 
@@ -7,18 +7,21 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
+from typing import Any
 
 import pytest
 
 from reactor import Crash, System, TransportError
 from reactor.testing import Clock, IdleAwareLoop, run_until_idle
+from reactor.testing._restart import Restarter
+from reactor.testing._stores import fresh_store
 from reactor.transport import choose_transport
 
 Run = Callable[[Coroutine[object, None, object]], object]
 
 SETTLE = 1.0  # real seconds that a finished test's messages get before the shutdown
 RUN = pytest.StashKey[Run]()
-SYSTEM = pytest.StashKey[System]()
+RESTARTER = pytest.StashKey[Restarter]()
 CRASHES = pytest.StashKey[list[Crash]]()
 
 
@@ -32,10 +35,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="a transport for reactor.testing.conformance; repeatable (default: all installed)",
     )
+    parser.getgroup("reactor").addoption(
+        "--reactor-postgres",
+        metavar="URL",
+        help="a database in which each test marked reactor_store gets a schema (default: SQLite)",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "reactor(**options): the options of this test's System")
+    config.addinivalue_line(
+        "markers", "reactor_store(date=None, **settings): give this test's System a fresh store"
+    )
     try:
         names = [choose_transport(name).name for name in config.option.reactor_transports or ()]
     except TransportError as error:
@@ -54,25 +65,41 @@ def system(request: pytest.FixtureRequest, crashes: list[Crash]) -> Iterator[Sys
     """A running System: on the loop of an async test, or else on a thread of its own."""
     item = request.node
     marker = item.get_closest_marker("reactor")
-    system = System(**(marker.kwargs if marker else {}), on_crash=crashes.append)
+    options = dict(marker.kwargs if marker else {})
     ours = _is_ours_to_run(item)
-    loop = IdleAwareLoop()
-    with (
-        asyncio.Runner(loop_factory=lambda: loop) as runner,
-        contextlib.nullcontext(runner.run) if ours else _on_a_thread(runner.get_loop()) as run,
-    ):
-        run(system.__aenter__())
-        loop.systems.add(system)
-        item.stash[SYSTEM], item.stash[CRASHES] = system, crashes
+    with contextlib.ExitStack() as stack:
+        date = None
+        if (store := item.get_closest_marker("reactor_store")) is not None:
+            if store.args or "store" in options:
+                pytest.fail("reactor_store makes its own store, and takes no URL", pytrace=False)
+            settings = dict(store.kwargs)
+            date = settings.pop("date", None)
+            url = stack.enter_context(fresh_store(request.config.option.reactor_postgres))
+            options["store"] = _storage(url, **settings)
+        loop = IdleAwareLoop(date=date)
+        runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: loop))
+        run: Run = runner.run if ours else stack.enter_context(_on_a_thread(runner.get_loop()))
+        restarter = Restarter(loop, lambda: System(**options, on_crash=crashes.append))
+        run(restarter._start())
+        assert restarter.system is not None
+        item.stash[RESTARTER], item.stash[CRASHES] = restarter, crashes
         if ours:
             item.stash[RUN] = run
         try:
-            yield system
+            yield restarter.system
         finally:
-            if system.busy_threads:  # a stuck thread would stop virtual time, and so the grace
+            # A stuck thread would stop virtual time, and so the grace.
+            if restarter.system is not None and restarter.system.busy_threads:
                 loop.resume_real_time()
-            run(system.__aexit__())
+            run(restarter._stop())
     _fail_on(crashes)
+
+
+@pytest.fixture
+def restart(request: pytest.FixtureRequest, system: System) -> Restarter:
+    """`system = await restart(down=seconds)` replaces the system by a new one on the same store."""
+    restarter: Restarter = request.node.stash[RESTARTER]
+    return restarter
 
 
 @pytest.fixture
@@ -88,8 +115,8 @@ def clock(request: pytest.FixtureRequest, system: System) -> Clock:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-    system = pyfuncitem.stash.get(SYSTEM, None)
-    if system is None:
+    restarter = pyfuncitem.stash.get(RESTARTER, None)
+    if restarter is None:
         return (yield)
     test, run = pyfuncitem.obj, pyfuncitem.stash.get(RUN, None)
     if run is not None:
@@ -99,12 +126,19 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
     finally:
         pyfuncitem.obj = test
 
-    if system.threads == 1:  # with more threads, the shutdown handles what is queued
+    system = restarter.system
+    if system is not None and system.threads == 1:  # else the shutdown handles what is queued
         with contextlib.suppress(TimeoutError):  # an actor may rightly stay busy for ever
             settled = run_until_idle(system, SETTLE)
             settled.result() if run is None else run(_awaited(settled))
     _fail_on(pyfuncitem.stash[CRASHES])
     return result
+
+
+def _storage(url: str, **settings: Any) -> object:
+    from reactor.store import Storage  # it needs an extra
+
+    return Storage(url, **settings)
 
 
 def _is_ours_to_run(item: pytest.Function) -> bool:

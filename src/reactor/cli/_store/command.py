@@ -10,7 +10,7 @@ ACTIONS = {
     "reminders": "list the pending reminders",
     "tells": "list the durable tells that have yet to take effect",
     "failed": "list the tells and reminders that kept failing",
-    "retry": "have the failed ones tried again; the program must be stopped",
+    "retry": "have the failed ones tried again, whether or not the program is running",
 }
 
 

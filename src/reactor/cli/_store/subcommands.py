@@ -21,6 +21,7 @@ from rich.text import Text
 
 from reactor._values.codec import encode_tree, is_exact, tree_of
 from reactor._values.trees import as_key
+from reactor.cli._store import retry
 from reactor.store._backends import base, paging
 from reactor.store._backends.base import (
     FAILED,
@@ -31,7 +32,7 @@ from reactor.store._backends.base import (
     Change,
     ScannedRow,
 )
-from reactor.store._errors import StoreError
+from reactor.store._errors import StoreError, StoreInUse
 from reactor.store._letters import letter_rows
 from reactor.store._storage import Storage
 from reactor.store._tables import key_encoding
@@ -65,8 +66,10 @@ def run(action: str, url: str, names: list[str]) -> None:
         storage = Storage(url)
     except ValueError as error:
         raise StoreError(str(error)) from None
-    writes = action in ("load", "retry")
-    with contextlib.closing(base.open_backend(storage, read_only=not writes)) as backend:
+    if action == "retry":
+        print(f"letters to be tried again: {_retry(storage, names)}")
+        return
+    with contextlib.closing(base.open_backend(storage, read_only=action != "load")) as backend:
         if action == "load":
             _load(backend, names)
             return
@@ -78,22 +81,26 @@ def run(action: str, url: str, names: list[str]) -> None:
             for table in tables:
                 for row in backend.scan_all(table):
                     print(json.dumps(_line_of(table, row), separators=(",", ":")))
-        elif action == "retry":
-            count = 0
-            for letter in _letters_in(backend, tables, FAILED):
-                removal, tell = letter_rows.posted_again(letter.table, letter._row)
-                tell[base.KEY] += key_encoding.encode((backend.generation << 64) + count)
-                tell[base.EXPECTED] = 0
-                backend.write([removal, tell])
-                count += 1
-            print(f"letters to be tried again: {count}")
         else:
             headings = "table", "key", "name", "call", "due", "attempts", "error"
             _show(headings, map(_describe, _letters_in(backend, tables, LISTS[action])))
 
 
+def _retry(storage: Storage, names: list[str]) -> int:
+    try:
+        backend, is_in_use = base.open_backend(storage), False
+    except StoreInUse:
+        backend, is_in_use = base.open_backend(storage, read_only=True), True
+    with contextlib.closing(backend):
+        letters = _letters_in(backend, _chosen(backend.tables(), names), FAILED)
+        if is_in_use:
+            return retry.retry_by_request(storage, letters)
+        return retry.retry_directly(backend, letters)
+
+
 def _chosen(tables: list[tuple[str, int]], names: list[str]) -> dict[str, int]:
-    tables = [each for each in tables if not each[0].startswith(f"{base.SUSPECTS}:")]
+    hidden = f"{base.SUSPECTS}:", base.REQUESTS
+    tables = [each for each in tables if not each[0].startswith(hidden)]
     known = {table.split(":", 1)[1] for table, _ in tables}
     for name in names:
         if name not in known:

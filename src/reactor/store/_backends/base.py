@@ -26,6 +26,7 @@ KINDS = ENTITIES, RECORDS, TELLS, REMINDERS, FAILED = (
     "failed",
 )
 SUSPECTS = "suspect"  # notes on letters that may have killed a process; not user data
+REQUESTS = "request:retry"  # the table of failed letters that `reactor store retry` has marked
 
 Address = tuple[str, bytes]  # a table's full name and a key
 Row = tuple[int, int, bytes | None]  # the record's version, its type's version, and its data
