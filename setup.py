@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 ROOTS = {"reactor": "src", "reactor_nio": "src/transports/nio"}
 # Its .pxd is the C form of the .py and is inlined into the modules that use it.
 INLINED = {
+    "reactor._core.messaging.keyword_verbs",
     "reactor._core.scheduling.primitives",
     "reactor.codecs._http.scan",
     "reactor.codecs._resp.primitives",

@@ -384,9 +384,9 @@ async def test_a_node_runs_only_the_public_handlers_of_its_own_class(etcd):
 
     def served():
         class Shop(Actor):
-            @staticmethod
-            def helper():
-                ran.append("helper")
+            class helper:
+                def __init__(self, *args):
+                    ran.append("helper")
 
             def ping(self):
                 return ran
@@ -400,6 +400,6 @@ async def test_a_node_runs_only_the_public_handlers_of_its_own_class(etcd):
 
     async with remote_entities(etcd, served(), Shop) as (_, shops):
         for method in Shop.helper, Shop.after:
-            with pytest.raises(TypeError, match=r"not an instance method|not a message"):
+            with pytest.raises(TypeError, match=r"not a method|not a message"):
                 await shops["a"].ask(method)
         assert await shops["a"].ask(Shop.ping) == []

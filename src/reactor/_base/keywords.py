@@ -7,7 +7,8 @@ also the layout in which CPython passes keywords, so calling a handler builds no
 """
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -38,7 +39,24 @@ def split_keywords(args: tuple[object, ...]) -> tuple[tuple[object, ...], dict[s
     return args[:count], dict(zip(names, args[count:], strict=False))
 
 
+def without_partial(
+    function: object, args: tuple[object, ...], keywords: Mapping[str, object]
+) -> tuple[Any, tuple[object, ...]]:
+    """Return the function and one tuple of arguments, with those that a `partial` has added."""
+    while isinstance(function, partial):
+        args, keywords = function.args + args, {**function.keywords, **keywords}
+        function = function.func
+    return function, with_keywords(args, keywords)
+
+
+def call(function: Callable[..., T], args: tuple[object, ...]) -> T:
+    """Call the function with a tuple of arguments that may have keywords."""
+    if not args or type(args[-1]) is not KeywordNames:
+        return function(*args)
+    positional, keywords = split_keywords(args)
+    return function(*positional, **keywords)
+
+
 def call_with(function: Callable[..., T], first: object, args: tuple[object, ...]) -> T:
     """Call the function with `first`, which is an instance or a method, and then the arguments."""
-    positional, keywords = split_keywords(args)
-    return function(first, *positional, **keywords)
+    return call(function, (first, *args))

@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor._core.messaging cimport outboxes, system_messages
+from reactor._core.messaging cimport outboxes, refcore, system_messages
 from reactor._core.scheduling cimport primitives
 from reactor._core.actors.cell cimport Cell
 from reactor._core.actors.handlers cimport Handler
@@ -14,6 +14,8 @@ cdef class RemoteRefCore(RefCore):
     @cython.final
     @cython.locals(cell=Forwarder, handler=Handler)
     cdef _packed(self, method, tuple args)
+    @cython.final
+    cdef _tell(self, method, tuple args)
     @cython.final
     cdef _request(self, method, tuple args, timeout, bint is_ask)
 

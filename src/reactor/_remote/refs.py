@@ -7,7 +7,7 @@ from typing import Any
 
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import ABSENT, Handler
-from reactor._core.messaging import outboxes, system_messages
+from reactor._core.messaging import outboxes, refcore, system_messages
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.refcore import RefCore
@@ -29,9 +29,16 @@ class RemoteRefCore(RefCore):
         if outboxes.open_outbox() is not None:
             self._hold("tell", method, args)
         else:
-            self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
+            self._tell(method, args)
 
-    def send(self, method: object, /, *args: object, timeout: float | None = None) -> Any:
+    def _tell_now(self, method: object, args: tuple[object, ...]) -> None:
+        self._tell(method, args)
+
+    def _tell(self, method: object, args: tuple[object, ...]) -> None:
+        self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
+
+    def send(self, method: object, /, *args: object, timeout: Any = ABSENT) -> Any:
+        timeout = refcore.checked_timeout(self._cell, "send", method, ABSENT, ABSENT, args, timeout)
         if outboxes.open_outbox() is not None:
             return self._hold("send", method, args)
         return self._request(method, args, timeout, False)
@@ -43,13 +50,16 @@ class RemoteRefCore(RefCore):
     def _prepare_send(self, method: object, args: tuple[object, ...]) -> Any:
         return partial(RefCore.send, self, method, self._packed(method, args))
 
-    def ask(self, method: object, /, *args: object, timeout: float | None = None) -> Any:
+    def ask(self, method: object, /, *args: object, timeout: Any = ABSENT) -> Any:
+        timeout = refcore.checked_timeout(self._cell, "ask", method, ABSENT, ABSENT, args, timeout)
         if outboxes.open_outbox() is not None:
             return self._ask_through_outbox(method, args, timeout)
         return self._request(method, args, timeout, True)
 
-    def _ask_now(self, method: object, args: tuple[object, ...], timeout: float | None) -> Any:
-        return self._request(method, args, timeout, True)
+    def _request_now(
+        self, method: object, args: tuple[object, ...], timeout: float | None, is_ask: bool
+    ) -> Any:
+        return self._request(method, args, timeout, is_ask)
 
     def _request(
         self, method: object, args: tuple[object, ...], timeout: float | None, is_ask: bool
@@ -64,6 +74,7 @@ class RemoteRefCore(RefCore):
 
 
 RemoteRef: Any = type("Ref", (RemoteRefCore, Ref), {"__slots__": (), "__module__": "reactor"})
+refcore.accept_keywords(RemoteRef)
 
 
 def ref_to(cell: Cell, key: object) -> Any:

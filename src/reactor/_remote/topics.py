@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
+from reactor._base.keywords import with_keywords
 from reactor._core.actors.cell import Cell
 from reactor._core.groups.topics import Topic
 from reactor._core.messaging.message import ReplyCore
@@ -213,7 +214,8 @@ class ReplicatedTopic(Topic):
     def _unsubscribe(self, ref: Ref[object]) -> None:
         self._replicas.node.call(self._replicas.primary, "unsubscribe", self._name, ref)
 
-    def publish(self, *args: object) -> int:
+    def publish(self, /, *args: object, **keywords: object) -> int:
+        args = with_keywords(args, keywords)
         replica, dead_letters = self._refresh(), self._thread.dead_letters
         for each in replica.unreachable.copy().values():
             dead_letters.record(each.label, each.method, args, each.reason)

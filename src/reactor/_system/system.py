@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, over
 from reactor._core.actors import provisional, spawning
 from reactor._core.actors.actor import Actor
 from reactor._core.actors.base_cell import BaseCell
+from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
 from reactor._core.actors.handlers import extension_of
 from reactor._core.actors.naming import Namer
 from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
@@ -55,6 +56,10 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound=Actor)
 C = TypeVar("C", bound="ChannelsActor")
 Ts = TypeVarTuple("Ts")
+
+SPAWN_OPTIONS = ("name", *ACTOR_OPTIONS, "thread", "process")
+POOL_OPTIONS = ("size", "name", *ACTOR_OPTIONS)
+ENTITY_OPTIONS = ("idle", *ACTOR_OPTIONS)
 
 
 class System:
@@ -220,6 +225,11 @@ class System:
     ) -> Ref[A]:
         """Make a top-level actor from `cls(*args)`. An exception in `__init__` is raised here."""
         checked, thread = DEFAULT_OPTIONS, None
+        given: tuple[object, ...] = args
+        if options or name is not None or not isinstance(cls, type):
+            cls, given = class_and_arguments(
+                cls, args, "spawn", named(name, options), SPAWN_OPTIONS
+            )
         # As parameters of their own, `thread` and `process` would slow down every spawn.
         if options:
             rest: Any = options
@@ -227,12 +237,12 @@ class System:
             checked = SpawnOptions(**rest)
             if process is not None:
                 return provisional.place(
-                    partial(self._spawn_in, process, cls, args, name, checked, thread)
+                    partial(self._spawn_in, process, cls, given, name, checked, thread)
                 )
         ref: Ref[A] = (
-            spawning.spawn(self._only_root, cls, args, name, checked)
+            spawning.spawn(self._only_root, cls, given, name, checked)
             if thread is None and self._only_root is not None
-            else provisional.place(partial(self._placed().spawn, cls, args, name, checked, thread))
+            else provisional.place(partial(self._placed().spawn, cls, given, name, checked, thread))
         )
         return ref
 
@@ -246,8 +256,10 @@ class System:
         **options: Unpack[ActorOptions],
     ) -> Ref[A]:
         """Make `size` actors that share a mailbox and a `Ref`. Each message goes to a free one."""
+        chosen = named(name, ("size", *options))
+        cls, given = class_and_arguments(cls, args, "pool", chosen, POOL_OPTIONS)
         checked = SpawnOptions(**options)
-        return provisional.place(partial(self._placed().pool, cls, args, size, name, checked))
+        return provisional.place(partial(self._placed().pool, cls, given, size, name, checked))
 
     @overload
     def entities(
@@ -270,6 +282,9 @@ class System:
         With `idle`, an entity that has had no message for that many seconds is stopped. The first
         call for a class decides. Later calls pass the same arguments and options, or none.
         """
+        if options or idle is not None or not isinstance(cls, type):
+            chosen = options if idle is None else ("idle", *options)
+            cls, args = class_and_arguments(cls, args, "entities", chosen, ENTITY_OPTIONS)
         settings = args, idle, options
         known = self._entities.get(cls)
         if known is None:
@@ -302,9 +317,13 @@ class System:
         """Serve a `tcp://`, `udp://` or `unix://` address with `workers` actors of `cls(*args)`."""
         from reactor.net import _options, _sockets
 
+        own = {"workers": workers != 1, "max_connections": max_connections, "restart": restart}
+        chosen = [*filter(own.get, own), *options]
+        known = (*own, *_options.SocketOptions.__annotations__)
+        cls, given = class_and_arguments(cls, args, "listen", chosen, known)
         checked = _options.ChannelOptions(_sockets.parse_address(address), True, options)
         reply: Reply[Server[C]] = self._placed().listen(
-            cls, args, workers, max_connections, checked, SpawnOptions(restart=restart)
+            cls, given, workers, max_connections, checked, SpawnOptions(restart=restart)
         )
         return reply
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from opentelemetry import context as otel
 from opentelemetry.trace import Span, StatusCode
 
+from reactor._base.keywords import call_with
 from reactor._tracing.protocols import is_traced_response
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ def call_in(
 ) -> object:
     """Call a plain function. If it returns a coroutine, the span lasts until that has ended."""
     with activated(span, context):
-        value = function(actor, *args)
+        value = call_with(function, actor, args)
     if inspect.iscoroutine(value):  # from a decorator, or from a durable actor that must load
         return _await_in(span, context, value)
     return end_with(span, value)

@@ -16,10 +16,12 @@ from opentelemetry import context as otel
 from opentelemetry import propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, TracerProvider
 
+from reactor._base.keywords import with_keywords
 from reactor._core.actors import handlers
 from reactor._core.actors.actor import Actor
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import Handler
+from reactor._core.actors.method_lookup import method_named
 from reactor._core.scheduling.scheduler import ActorThread
 from reactor._inspection.labels import path_of
 from reactor._tracing import propagation
@@ -76,7 +78,7 @@ class Tracer:
         if is_reminder:  # it begins a new trace, as a timer does
             parent, links = propagation.without_trace(parent)
         span, context = self._start_span(actor._reactor_cell, name, parent, links)
-        return call_in(span, context, getattr(type(actor), name), actor, args)
+        return call_in(span, context, method_named(type(actor), name), actor, args)
 
     # Messages that have no single sender
 
@@ -129,22 +131,22 @@ class Tracer:
 def _traced(handler: Handler, function: Callable[..., Any]) -> Callable[..., object]:
     """Wrap a handler's function so that it runs in a span. Of the hooks, only `on_message` does."""
 
-    def call(actor: Actor, *args: object) -> object:
+    def call(actor: Actor, /, *args: object, **keywords: object) -> object:
         cell = actor._reactor_cell
         tracer = cell.thread.tracer
         if not isinstance(tracer, Tracer):  # the actor's own system does not trace
-            return function(actor, *args)
+            return function(actor, *args, **keywords)
         span, context = tracer.start(cell, handler, args)
-        return call_in(span, context, function, actor, args)
+        return call_in(span, context, function, actor, with_keywords(args, keywords))
 
-    async def call_async(actor: Actor, *args: object) -> object:
+    async def call_async(actor: Actor, /, *args: object, **keywords: object) -> object:
         cell = actor._reactor_cell
         tracer = cell.thread.tracer
         if not isinstance(tracer, Tracer):
-            return await function(actor, *args)
+            return await function(actor, *args, **keywords)
         span, context = tracer.start(cell, handler, args)
         with activated(span, context):
-            value = await function(actor, *args)
+            value = await function(actor, *args, **keywords)
         return end_with(span, value)
 
     if handler.is_hook and handler.name != "on_message":

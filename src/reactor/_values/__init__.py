@@ -13,6 +13,5 @@ The modules share these terms:
 - The *plain form* is a tree that records its own types, for a value with no annotation. See
   `plain`.
 
-This package imports nothing else of Reactor. This file imports nothing at all, so that `signatures`
-can be used where msgspec is not installed.
+This file imports nothing, so that `signatures` can be used where msgspec is not installed.
 """

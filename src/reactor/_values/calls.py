@@ -8,6 +8,7 @@ from collections import abc
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
+from reactor._base.keywords import split_keywords
 from reactor._values.codec import Limits, ValueCodec
 from reactor._values.plain import PlainForm
 from reactor._values.refusal import WOULD_ARRIVE, Refusal
@@ -27,8 +28,8 @@ POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR
 class CallCodecs:
     """Reads a method's annotations, and makes the codecs of its arguments and its result.
 
-    The parameters are those after `self`, with `*args` as the last. For a batch handler, the codecs
-    are those of one item and one result.
+    `names` and `types` are of the positional parameters after `self`, with `*args` as the last. For
+    a batch handler, the codecs are those of one item and one result.
     """
 
     def __init__(
@@ -55,10 +56,13 @@ class CallCodecs:
         self.required = len([each for each in fixed if each.default is each.empty])
         is_decorated = hasattr(method, "__wrapped__")  # the decorator may supply some arguments
         self.least = 0 if is_decorated else self.required  # the fewest that a caller may pass
-        wanted = [self.resolved(annotations, each.annotation, each.name) for each in fixed + rest]
-        for index, each in enumerate(fixed):
-            if each.default is None:  # `limit: int = None` means that None may be passed
-                wanted[index] = either(wanted[index], None)
+        self.is_decorated = is_decorated
+        named = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
+        others = [each for each in parameters if each.kind is each.VAR_KEYWORD]
+        self.takes_keywords = bool(others)  # whether there is a `**keywords`
+        self.positional = tuple(each.name for each in fixed)
+        self.optional = tuple(each.name for each in fixed + named if each.default is not each.empty)
+        wanted = [self.wanted_by(annotations, each) for each in fixed + rest + named + others]
         result = _awaited(
             self.resolved(annotations, annotations.signature.return_annotation, "return")
         )
@@ -67,9 +71,22 @@ class CallCodecs:
             result = either(_item_of(result), None)
         variables = _variables_of_method(cls, name)
         # Substitute twice, because a subclass may have replaced a variable by one of its own.
-        *self.types, self.result = [
+        *wanted, self.result = [
             substituted(substituted(each, variables), {}) for each in (*wanted, result)
         ]
+        self.types = wanted[: len(self.names)]
+        self.keyword_only = {each.name: wanted[len(self.names) + i] for i, each in enumerate(named)}
+        self.by_keyword = self.keyword_only | {
+            each.name: self.types[index]
+            for index, each in enumerate(fixed)
+            if each.kind is each.POSITIONAL_OR_KEYWORD
+        }
+        self.other_keywords = wanted[-1] if others else Any
+
+    def wanted_by(self, annotations: Annotations, parameter: inspect.Parameter) -> Annotation:
+        wanted = self.resolved(annotations, parameter.annotation, parameter.name)
+        # `limit: int = None` means that None may be passed.
+        return either(wanted, None) if parameter.default is None else wanted
 
     def resolved(self, annotations: Annotations, annotation: Annotation, name: str) -> Annotation:
         resolved = annotations.resolved(annotation)
@@ -84,21 +101,33 @@ class CallCodecs:
     def codec_of(self, annotation: Annotation) -> ValueCodec:
         return ValueCodec(annotation, self.plain, self.limits)
 
-    def codec_of_arguments(self, count: int) -> ValueCodec:
-        """Return a codec for a tuple of `count` arguments. A wrong count raises `TypeError`."""
-        if count < self.least or (count > self.fixed and not self.takes_more):
+    def codec_of_arguments(self, count: int, keywords: tuple[str, ...] = ()) -> ValueCodec:
+        """Return a codec for a tuple of `count` arguments, followed by the keywords' values.
+
+        Raises `TypeError` if the method cannot be called in that way.
+        """
+        if (count < self.least and not keywords) or (count > self.fixed and not self.takes_more):
             raise TypeError(f"{self.label}({', '.join(self.names)}) cannot take {count} arguments")
+        if keywords and not self.is_decorated:
+            try:
+                self.signature.bind(*range(count + 1), **dict.fromkeys(keywords))
+            except TypeError as error:
+                raise TypeError(f"{self.label} cannot take these arguments: {error}") from None
         parts = tuple(self.types[self.place(index)] for index in range(count))
+        parts += tuple(self.by_keyword.get(name, self.other_keywords) for name in keywords)
         return ValueCodec(types.GenericAlias(tuple, parts), self.plain, self.limits, 1)
 
     def blame(self, args: tuple[object, ...], error: Refusal, action: str) -> TypeError:
         """Return the error for refused arguments, naming the first that is refused on its own."""
-        for index, value in enumerate(args):
-            place = self.place(index)
+        positional, keywords = split_keywords(args)
+        places = map(self.place, range(len(positional)))
+        given = [(self.names[at], self.types[at]) for at in places]
+        given += [(name, self.by_keyword.get(name, self.other_keywords)) for name in keywords]
+        for (name, annotation), value in zip(given, args, strict=False):
             try:
-                self.codec_of(self.types[place]).encode(value)
+                self.codec_of(annotation).encode(value)
             except Refusal as own:
-                return self.refusal(self.names[place], own, action)
+                return self.refusal(name, own, action)
         return TypeError(f"the arguments of {self.label} cannot be {action}: {error}")
 
     def refusal(self, name: str, error: Refusal, action: str) -> TypeError:

@@ -2,14 +2,14 @@ cimport cython
 
 from reactor._values.codec cimport ValueCodec, is_exact
 
-cdef int MARK, TAGGED, REQUIRED, ALL
+cdef int MARK, TAGGED, REQUIRED, KEYWORDS, ALL
 cdef Py_ssize_t SHORT
-cdef object SMALLEST, LARGEST, encode
+cdef object SMALLEST, LARGEST, KeywordNames, encode
 
 
 @cython.final
 cdef class MessageCodec:
-    cdef readonly object call, label
+    cdef readonly object call, label, keywords
     cdef Py_ssize_t limit, fixed, required
     cdef dict codecs
     cdef ValueCodec result

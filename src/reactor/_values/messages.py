@@ -7,6 +7,9 @@ A payload is the output of a `ValueCodec`, preceded by up to two heads. Each hea
 2. `MARK, REQUIRED, n` says that the receiver must take the first `n` arguments. It may ignore the
    others, because they have defaults.
 
+In a call with keywords, the second head is `MARK, KEYWORDS`, a length of four bytes, and the head
+that `keywords` describes.
+
 A result that is None, a number or a short string is *inline*: it is its own payload, and is not
 encoded.
 """
@@ -17,14 +20,16 @@ from typing import Any
 
 from msgspec import Raw, msgpack
 
+from reactor._base.keywords import KeywordNames
 from reactor._values import plain, tags
 from reactor._values.calls import CallCodecs
 from reactor._values.codec import ValueCodec, encode_tree, is_exact, tree_of
+from reactor._values.keywords import KeywordCodecs, decode_head
 from reactor._values.refusal import Refusal, TooLarge
 from reactor._values.shapes import ATOMS, AnyShape, ScalarShape, Shape
 from reactor._values.unions import UnionShape
 
-MARK, TAGGED, REQUIRED = tags.MARK, tags.TAGGED, 0
+MARK, TAGGED, REQUIRED, KEYWORDS = tags.MARK, tags.TAGGED, 0, 4
 ALL = 255  # as the number of required arguments: the receiver must take them all
 SHORT = 200  # the most characters of an inline string; they fit within any `max_message`
 SMALLEST, LARGEST = plain.INTEGERS
@@ -50,8 +55,10 @@ class MessageCodec:
         self.codecs: dict[int, ValueCodec] = {}  # by the number of arguments
         self.result = call.codec_of(call.result)
         self.inline_results = _atoms_of(self.result.shape)
-        given = tags.TagChecksums([call.codec_of(each).shape for each in call.types])
-        returned = tags.TagChecksums([self.result.shape])
+        self.keywords = KeywordCodecs(call, SENT)
+        places = {str(index): each for index, each in enumerate(call.types)} | call.keyword_only
+        given = tags.TagChecksums({at: call.codec_of(each).shape for at, each in places.items()})
+        returned = tags.TagChecksums({"0": self.result.shape})
         self.tags_given, self.untagged_given = given.head, given.untagged
         self.tags_returned, self.untagged_returned = returned.head, returned.untagged
         self.optional_head = self.tags_given + bytes([MARK, REQUIRED, min(call.required, ALL)])
@@ -67,6 +74,9 @@ class MessageCodec:
     def pack_arguments(self, args: tuple[object, ...]) -> bytes:
         """Return the payload, or raise `TooLarge` or a `TypeError` that names the argument."""
         count = len(args)
+        if count and type(args[count - 1]) is KeywordNames:
+            head, data = self.keywords.encode(args)
+            return self.tags_given + bytes([MARK, KEYWORDS]) + len(head).to_bytes(4) + head + data
         codec = self.codec_for(count)
         try:
             data = codec.encode(args)
@@ -82,6 +92,11 @@ class MessageCodec:
         required = ALL
         if payload[0] == MARK:
             payload = without_tags(payload, self.untagged_given)
+            if payload[0] == MARK and payload[1] == KEYWORDS:
+                head, payload = keyword_head_of(payload)
+                if len(payload) > self.limit:
+                    raise TooLarge(f"it takes more than {self.limit} bytes")
+                return self.keywords.decode(head, payload)
             if payload[0] == MARK:
                 required, payload = payload[2], payload[3:]
         if len(payload) > self.limit:
@@ -125,9 +140,19 @@ def without_tags(payload: bytes, untagged: frozenset[int]) -> bytes:
     return payload
 
 
-def without_heads(payload: bytes) -> bytes:
+def keyword_head_of(payload: bytes) -> tuple[bytes, bytes]:
+    """Split a payload that begins with the head of keywords into that head and the values."""
+    end = 6 + int.from_bytes(payload[2:6])
+    return payload[6:end], payload[end:]
+
+
+def without_heads(payload: bytes) -> tuple[bytes, tuple[str, ...]]:
+    """Return the encoded values, and the names of any keywords among them."""
     payload = without_tags(payload, frozenset())
-    return payload[3:] if payload[0] == MARK else payload
+    if payload[0] == MARK and payload[1] == KEYWORDS:
+        head, payload = keyword_head_of(payload)
+        return payload, decode_head(head).names
+    return payload[3:] if payload[0] == MARK else payload, ()
 
 
 def is_inline(value: object) -> bool:

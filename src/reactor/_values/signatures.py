@@ -22,11 +22,16 @@ if sys.version_info >= (3, 14):  # where reading a signature evaluates its annot
     OPTIONS["annotation_format"] = annotationlib.Format.FORWARDREF
 
 
+def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
+    """Return the signature, even if its annotations use names that are not defined."""
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **OPTIONS)
+
+
 class Annotations:
     """The signature of a method, with the names that its annotations may use."""
 
     def __init__(self, method: Callable[..., object], cls: type | None = None) -> None:
-        self.signature = inspect.signature(method, **OPTIONS)
+        self.signature = signature_of(method)
         function = inspect.unwrap(method)
         self.namespace = getattr(function, "__globals__", {})
         self.missing: list[str] = []  # the names that `resolved` has not found so far

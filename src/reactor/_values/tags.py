@@ -14,7 +14,7 @@ from __future__ import annotations
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from msgspec import Struct
 
@@ -29,16 +29,17 @@ HEAD, PLACE = struct.Struct("<BBI"), struct.Struct("<I")  # the head ends with t
 class TagChecksums:
     """The checksums of the places in the shapes of a method's parameters, or of its result.
 
+    `shapes` has a positional parameter under its index, and any other under its name.
     `head` goes before each payload that is sent, and lists the places where a tag matters.
     `untagged` has the places where this code expects no tag.
     """
 
-    def __init__(self, shapes: list[Shape]) -> None:
+    def __init__(self, shapes: Mapping[str, Shape]) -> None:
         # The record classes that may stand at each place, by the place's class and field.
         self.records: dict[tuple[str, str], set[type]] = defaultdict(set)
         self.seen: set[Shape] = set()
-        for index, shape in enumerate(shapes):
-            self.visit(shape, "", str(index))
+        for place, shape in shapes.items():
+            self.visit(shape, "", place)
         tagged: set[int] = set()
         untagged: set[int] = set()
         for (owner, field), classes in self.records.items():

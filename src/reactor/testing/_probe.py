@@ -3,27 +3,75 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar, TypeVarTuple, Unpack
+from collections.abc import Callable, Mapping
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from reactor import Actor, Ref, Reply, System, handler
+from reactor._base.keywords import split_keywords, without_partial
+from reactor._values.signatures import signature_of
+from reactor.extension import Parameters, method_named
 from reactor.net import ChannelsActor
 
 A = TypeVar("A", bound=Actor)
+P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
 
 HOOKS = [name for name in dir(ChannelsActor) if name.startswith("on_")]
 
 
-class Call(NamedTuple):
-    """A message that a `Probe` got."""
-
+class CallFields(NamedTuple):
     method: Callable[..., Any]
     args: tuple[Any, ...]
 
+
+class Call(CallFields):
+    """A message that a `Probe` got: `(method, args)`, with its `keywords` as an attribute."""
+
+    keywords: dict[str, Any]
+
+    def __new__(
+        cls,
+        method: Callable[..., Any],
+        args: tuple[Any, ...],
+        keywords: Mapping[str, Any] | None = None,
+    ) -> Self:
+        call = super().__new__(cls, method, args)
+        call.keywords = dict(keywords or {})
+        return call
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self.keywords == getattr(other, "keywords", {})
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = CallFields.__hash__
+
     def __repr__(self) -> str:
-        return f"{self.method.__name__}({', '.join(map(repr, self.args))})"
+        named = [f"{name}={value!r}" for name, value in self.keywords.items()]
+        return f"{self.method.__name__}({', '.join([*map(repr, self.args), *named])})"
+
+
+def _by_position(call: Call) -> Call:
+    """Return the same call, with each argument by position that can be passed so."""
+    try:
+        bound = signature_of(call.method).bind_partial(None, *call.args, **call.keywords)
+    except (TypeError, ValueError):
+        return call
+    return Call(call.method, bound.args[1:], bound.kwargs)
 
 
 class _Recording(Actor):
@@ -41,7 +89,7 @@ class _Recording(Actor):
         except TimeoutError:
             wanted = "a message" if expected is None else expected
             raise AssertionError(f"expected {wanted}, got nothing in {timeout:g} s") from None
-        if expected is not None and call != expected:
+        if expected is not None and _by_position(call) != _by_position(expected):
             raise AssertionError(f"expected {expected}, got {call}")
         return call
 
@@ -63,7 +111,7 @@ class Probe(Generic[A]):
         self._cls = cls
         self._answers: dict[str, Callable[..., object]] = {}
         members: dict[str, object] = {
-            name: _recorder(method)
+            name: _recorder(method_named(cls, name))
             for name, method in inspect.getmembers(cls, _is_method)
             if not name.startswith("_") and method is not getattr(ChannelsActor, name, None)
         }
@@ -74,18 +122,35 @@ class Probe(Generic[A]):
         """Give this out in place of the real actor."""
 
     def answer(self, method: Callable[..., object], function: Callable[..., object]) -> None:
-        """Answer with `function(*args)` from now on, in place of None."""
+        """Answer with `function(*args, **keywords)` from now on, in place of None."""
         self._answers[method.__name__] = function
 
     def receive(self, *, timeout: float = 3) -> Reply[Call]:
         """Wait for the next call and return it."""
         return self._recording.ask(_Recording.probe_receive, timeout, None)
 
+    @overload
     def expect(
-        self, method: Callable[[A, Unpack[Ts]], object], /, *args: Unpack[Ts], timeout: float = 3
-    ) -> Reply[Call]:
-        """Check that this is the next call."""
-        expected = Call(getattr(self._cls, method.__name__), args)
+        self, method: Callable[Concatenate[A, P], object], /, *args: P.args, **keywords: P.kwargs
+    ) -> Reply[Call]: ...
+
+    @overload
+    def expect(
+        self, method: Callable[[A, Unpack[Ts]], object], /, *args: Unpack[Ts], timeout: float
+    ) -> Reply[Call]: ...
+
+    def expect(self, method: Any, /, *args: Any, **keywords: Any) -> Reply[Call]:  # type: ignore[misc]
+        """Check that this is the next call, and that it comes within `timeout`, 3 s by default.
+
+        An argument matches whether it was passed by position or by keyword.
+        """
+        has_timeout, timeout = "timeout" in keywords, keywords.pop("timeout", 3)
+        method, args = without_partial(method, args, keywords)
+        method = method_named(self._cls, method.__name__)
+        if has_timeout:
+            label = f"{self._cls.__name__}.{method.__name__}"
+            Parameters(label, method).check_timeout("expect", args)
+        expected = Call(method, *split_keywords(args))
         return self._recording.ask(_Recording.probe_receive, timeout, expected)
 
     def expect_nothing(self, seconds: float = 0.05) -> Reply[None]:
@@ -95,13 +160,19 @@ class Probe(Generic[A]):
 
 def _is_method(member: object) -> bool:
     """Return whether a class's member is a method, interpreted or compiled."""
+    if inspect.ismethod(member):
+        return isinstance(member.__self__, type)
     return inspect.isfunction(member) or (callable(member) and inspect.ismethoddescriptor(member))
 
 
 def _recorder(method: Callable[..., object]) -> Callable[..., object]:
-    def record(self: _Recording, *args: object) -> object:
-        self.probe_calls.put_nowait(Call(method, args))
+    def record(self: _Recording, /, *args: object, **keywords: object) -> object:
+        self.probe_calls.put_nowait(Call(method, args, keywords))
         answer = self.probe_answers.get(method.__name__)
-        return None if answer is None else answer(*args)
+        return None if answer is None else answer(*args, **keywords)
 
+    with contextlib.suppress(
+        ValueError
+    ):  # so that the probe refuses the keywords that the actor would
+        record.__signature__ = signature_of(method, follow_wrapped=False)  # type: ignore[attr-defined]
     return record

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import copy
 import dataclasses
-import functools
 import gc
 import pickle
 import traceback
@@ -46,10 +45,6 @@ class Odd(Counter):
     def _private(self):
         pass
 
-    @staticmethod
-    def static():
-        pass
-
 
 async def test_tell_send_and_ask(system):
     counter = system.spawn(Counter, 10, name="hits")
@@ -77,8 +72,6 @@ async def test_the_method_is_resolved_on_the_actors_own_class(system):
         (Odd._private, "private"),
         (Odd.__init__, "private"),
         (Odd.generate, "generator"),
-        (Odd.static, "not a method"),
-        (functools.partial(Odd.add), "not a method"),
         ("add", "not a method"),
         (None, "not a method"),
     ],

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, TypeVarTuple, Unpack
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Concatenate,
+    ParamSpec,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+)
 
+from reactor._base.keywords import without_partial
 from reactor._core.actors import spawning, watching
 from reactor._core.actors.actor_cell import ActorCell
+from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
 from reactor._core.actors.handlers import built_in, optional_hook
 from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.actors.supervision import Restart
@@ -31,7 +43,10 @@ if TYPE_CHECKING:
 
 
 A = TypeVar("A", bound="Actor")
+P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
+
+SPAWN_OPTIONS = ("name", *ACTOR_OPTIONS)
 
 
 class _KeyAttribute:
@@ -83,27 +98,48 @@ class Actor:
         **options: Unpack[ActorOptions],
     ) -> Ref[A]:
         """Make a child actor, which is stopped when this actor stops or restarts."""
+        given: tuple[object, ...] = args
+        if options or name is not None or not isinstance(cls, type):
+            cls, given = class_and_arguments(
+                cls, args, "spawn", named(name, options), SPAWN_OPTIONS
+            )
         checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
-        child: Ref[A] = spawning.spawn(cell_of(self), cls, args, name, checked)
+        child: Ref[A] = spawning.spawn(cell_of(self), cls, given, name, checked)
         return child
 
     @built_in
     def after(
-        self, seconds: float, method: Callable[[Self, Unpack[Ts]], object], /, *args: Unpack[Ts]
+        self,
+        seconds: float,
+        method: Callable[Concatenate[Self, P], object],
+        /,
+        *args: P.args,
+        **keywords: P.kwargs,
     ) -> Timer:
         """Call one of this actor's methods, which may be private, once after `seconds`."""
         cell = cell_of(self)
+        if keywords or type(method) is partial:
+            own, _, given = own_call(self, method, args, keywords)
+            return cell.host.timers.start(cell, seconds, own, given, False)
         return cell.host.timers.start(cell, seconds, method, args, False)
 
     @built_in
     def every(
-        self, seconds: float, method: Callable[[Self, Unpack[Ts]], object], /, *args: Unpack[Ts]
+        self,
+        seconds: float,
+        method: Callable[Concatenate[Self, P], object],
+        /,
+        *args: P.args,
+        **keywords: P.kwargs,
     ) -> Timer:
         """Call one of this actor's methods at each multiple of `seconds` from now.
 
         At most one call is queued at a time.
         """
         cell = cell_of(self)
+        if keywords or type(method) is partial:
+            own, _, given = own_call(self, method, args, keywords)
+            return cell.host.timers.start(cell, seconds, own, given, True)
         return cell.host.timers.start(cell, seconds, method, args, True)
 
     @built_in
@@ -151,6 +187,19 @@ class Actor:
 
 
 Actor.key = _KeyAttribute()
+
+
+def own_call(
+    actor: Actor, method: object, args: tuple[object, ...], keywords: Mapping[str, object]
+) -> tuple[Callable[..., object], str, tuple[object, ...]]:
+    """Check a call of one of the actor's own methods, which is to be made later.
+
+    Return the method, its name, and all the arguments as one tuple.
+    """
+    method, args = without_partial(method, args, keywords)
+    handler = cell_of(actor).kind.resolve_own(method)
+    handler.parameters.check_keywords(args)
+    return handler.method, handler.name, args
 
 
 def key_of(actor: Actor) -> Any:

@@ -14,6 +14,7 @@ from contextvars import Context
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from reactor._base.keywords import call_with
 from reactor._base.log import logger
 from reactor._core.messaging.message import Message
 from reactor._core.messaging.reply import Reply
@@ -63,7 +64,7 @@ class BlockingThread:
         args: tuple[object, ...],
     ) -> BlockingCall:
         """Queue a call. Its end is reported to the cell's `on_task_done`."""
-        job = BlockingCall(message, (context, function, instance, *args))
+        job = BlockingCall(message, (context, call_with, function, instance, args))
         self._count(1)
         self._jobs.put(job)
         return job

@@ -7,7 +7,9 @@ cdef class Absent:
 
 @cython.final
 cdef class Handler:
-    cdef readonly object name, method, function, cls, options
+    cdef readonly object name, method, function, cls, options, parameters
+    cdef frozenset keywords
+    cdef bint has_timeout
     cdef readonly bint is_async, exclusive, reentrant, is_hook
     cdef readonly long priority, batch_limit
     cdef bint suspends, is_metered
@@ -18,14 +20,14 @@ cdef class Handler:
 
 @cython.final
 cdef class ActorType:
-    cdef readonly object cls, cell_type
+    cdef readonly object cls, cell_type, constructor
     cdef readonly Handler on_start, on_stop, on_terminated
     cdef dict by_name, messages, own_calls
 
     @cython.locals(handler=Handler)
     cpdef Handler resolve(self, method)
     @cython.locals(handler=Handler)
-    cdef Handler resolve_own(self, method)
+    cpdef Handler resolve_own(self, method)
 
 
 @cython.locals(kind=ActorType)

@@ -9,10 +9,11 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from reactor._core.actors.method_lookup import is_made_on_access, method_named, name_of
 from reactor._core.actors.options import options_of
+from reactor._core.actors.parameters import UNCHECKED, Parameters
 from reactor._core.messaging.waiting import as_async_def
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Extension:
     def wrap(
         self, cls: type, name: str, method: Callable[..., object], reentrant: bool
     ) -> Callable[..., object]:
-        """Return what to call, with the actor and the arguments, in place of a handler or hook."""
+        """Return what to call in place of a handler or a hook, with the same arguments."""
         return method
 
     def entity_limits(self, system: Any, cls: type) -> tuple[float | None, int | None]:
@@ -136,6 +137,12 @@ class Handler:
         if self.is_async:
             self.function = as_async_def(self.function)
         self.is_hook = is_hook
+        self.parameters = (
+            UNCHECKED if cls is None or is_hook else Parameters(f"{cls.__name__}.{name}", method)
+        )
+        # Two facts of `parameters` that each call with keywords or a timeout needs quickly.
+        self.keywords = self.parameters.keywords
+        self.has_timeout = "timeout" in self.parameters.places
         self.plain = self.function  # without tracing
         self.wrapped: Callable[..., object] | None = None
         if cls is not None:
@@ -173,6 +180,7 @@ class ActorType:
     def __init__(self, cls: type, cell_type: type[ActorCell]) -> None:
         self.cls = cls
         self.cell_type = cell_type
+        self.constructor = Parameters(f"{cls.__name__}.__init__", cls.__init__)  # type: ignore[misc]
         self.by_name: dict[str, Handler] = {}
         self.messages: dict[object, Handler] = {}
         self.own_calls: dict[object, Handler] = {}  # for timers, which may call private methods
@@ -190,43 +198,37 @@ class ActorType:
         return Handler(name, function, exclusive, True, self.cls)
 
     def resolve(self, method: object) -> Handler:
-        """Return the handler for a method that a sender names. Raises `TypeError` for a
-        non-message.
-        """
-        handler = self.messages.get(method)
+        """Return the handler for a method that a sender names, or raise `TypeError`."""
+        try:
+            handler = self.messages.get(method)
+        except TypeError:  # it cannot be hashed, and `learn` says what is wrong with it
+            handler = None
         if handler is None:
             handler = self.resolve_own(method)
-            if _is_private(handler.name):
+            if handler.name.startswith("_"):
                 raise TypeError(
                     f"{self.cls.__name__}.{handler.name} is private; "
                     "only a public method is a message"
                 )
-            self.messages[method] = handler
+            if method in self.own_calls:
+                self.messages[method] = handler
         return handler
 
     def resolve_own(self, method: object) -> Handler:
         """As `resolve`, but allow a private method, as the actor's own timers may call one."""
-        handler = self.own_calls.get(method)
+        handler = self.own_calls.get(method) if callable(method) else None
         if handler is None:
-            handler = self.own_calls[method] = self.learn(method)
+            handler = self.learn(method)
+            if method is handler.method or not is_made_on_access(self.cls, handler.name):
+                self.own_calls[method] = handler
         return handler
 
     def learn(self, method: object) -> Handler:
         """Check a method that is named for the first time, and return its override's handler."""
-        actor = self.cls.__name__
-        if inspect.ismethod(method):
-            raise TypeError(
-                f"{method.__qualname__} is a bound method; pass it as {actor}.{method.__name__}"
-            )
-        name = _name_of(method, self.cls)
-        if name is None or not callable(method):
-            label = getattr(method, "__qualname__", repr(method))
-            raise TypeError(f"{label} is not a method of {actor}; pass one as {actor}.method")
+        actor, name = self.cls.__name__, name_of(self.cls, method)
         if method in _built_in or _is_hook(self.cls, name):
             raise TypeError(f"{actor}.{name} is a hook or a built-in method, not a message")
-        function = inspect.getattr_static(self.cls, name)
-        if not _is_method(function):
-            raise TypeError(f"{actor}.{name} is not an instance method")
+        function = method_named(self.cls, name)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
                 f"{actor}.{name} is a generator, whose body would run outside the actor"
@@ -267,25 +269,5 @@ def extension_of(cls: type) -> Extension:
 
 
 def _is_hook(cls: type, name: str) -> bool:
-    return any(hasattr(vars(base).get(name), "_reactor_hook") for base in cls.__mro__)
-
-
-def _is_method(value: object) -> bool:
-    if isinstance(value, staticmethod):
-        return False
-    return isinstance(value, FunctionType) or (callable(value) and hasattr(value, "__get__"))
-
-
-def _name_of(method: object, cls: type) -> str | None:
-    """Return the name under which `cls` or a base holds the method, a public one if possible.
-
-    The method's `__name__` will not do, as a decorator may have changed it.
-    """
-    names = [
-        name for base in cls.__mro__ for name, value in list(vars(base).items()) if value is method
-    ]
-    return min(names, key=_is_private, default=None)
-
-
-def _is_private(name: str) -> bool:
-    return name.startswith("_")
+    held = [vars(base).get(name) for base in cls.__mro__]
+    return any(hasattr(getattr(each, "__func__", each), "_reactor_hook") for each in held)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Concatenate, TypeVar
 
+from reactor._base.keywords import with_keywords
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging import outboxes
@@ -72,11 +73,13 @@ class Topic:
         else:  # an undo could not give back the publications that it would miss meanwhile
             outbox.hold(partial(self._unsubscribe, ref))
 
-    def publish(self, *args: object) -> int:
+    def publish(self, /, *args: object, **keywords: object) -> int:
         """Tell every subscriber, without waiting, and return how many did not refuse the message.
 
         For a subscriber whose mailbox is full, the publication is a dead letter.
         """
+        if keywords:
+            args = with_keywords(args, keywords)
         return tell_all(self._audience().copy(), args, self._thread.dead_letters)
 
     def _subscribe(self, ref: Ref[object], method: Callable[..., object]) -> None:

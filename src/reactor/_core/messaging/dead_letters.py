@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from reactor._base.keywords import split_keywords
 from reactor._base.log import logger
 from reactor._core.messaging import outboxes
 
@@ -24,13 +26,18 @@ A = TypeVar("A")
 LINES_PER_SECOND = 10
 
 
-class DeadLetter(NamedTuple):
-    """A message that was not delivered, and why."""
-
+class DeadLetterFields(NamedTuple):
     recipient: str
     method: str
     args: tuple[Any, ...]
     reason: str
+
+
+class DeadLetter(DeadLetterFields):
+    """A message that was not delivered, and why: `(recipient, method, args, reason)`."""
+
+    keywords: Mapping[str, Any] = MappingProxyType({})
+    """The message's keyword arguments."""
 
 
 class DeadLetters:
@@ -68,7 +75,11 @@ class DeadLetters:
             self.flush()
             logger.warning("dead letter: %s to %s: %s", method, recipient, reason)
         if self.topic.subscribers:
-            self._publish(DeadLetter(str(recipient), method, args, reason))
+            positional, keywords = split_keywords(args)
+            letter = DeadLetter(str(recipient), method, positional, reason)
+            if keywords:
+                letter.keywords = keywords
+            self._publish(letter)
 
     def _record_many(self, recipient: object, method: str, count: int, reason: str) -> None:
         """Count several messages whose arguments are no longer known, and report them as one."""

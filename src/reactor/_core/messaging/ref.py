@@ -6,12 +6,23 @@ The methods that run are those of `RefCore`.
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
-from reactor._core.messaging.refcore import RefCore, adopt_methods
+from reactor._core.messaging.refcore import RefCore, accept_keywords
 from reactor._core.messaging.reply import Reply
 
 A_co = TypeVar("A_co", covariant=True)
+P = ParamSpec("P")
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
@@ -27,17 +38,49 @@ class Ref(RefCore, Generic[A_co]):
 
     if TYPE_CHECKING:
 
-        def tell(self, method: Callable[[A_co, Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+        def tell(
+            self,
+            method: Callable[Concatenate[A_co, P], object],
+            /,
+            *args: P.args,
+            **keywords: P.kwargs,
+        ) -> None:
             """Queue a call and return at once. Raises `MailboxFull` if there is no room."""
 
+        @overload
+        def send(
+            self,
+            method: Callable[Concatenate[A_co, P], object],
+            /,
+            *args: P.args,
+            **keywords: P.kwargs,
+        ) -> Reply[None]: ...
+
+        @overload
         def send(
             self,
             method: Callable[[A_co, Unpack[Ts]], object],
             /,
             *args: Unpack[Ts],
-            timeout: float | None = None,
-        ) -> Reply[None]:
+            timeout: float | None,
+        ) -> Reply[None]: ...
+
+        def send(self, *args: Any, **options: Any) -> Any:  # type: ignore[misc]
             """Queue a call. The reply is over once the mailbox has had room for it."""
+
+        @overload
+        def ask(
+            self,
+            method: Callable[Concatenate[A_co, P], Coroutine[Any, Any, R]],
+            /,
+            *args: P.args,
+            **keywords: P.kwargs,
+        ) -> Reply[R]: ...
+
+        @overload
+        def ask(
+            self, method: Callable[Concatenate[A_co, P], R], /, *args: P.args, **keywords: P.kwargs
+        ) -> Reply[R]: ...
 
         @overload
         def ask(
@@ -45,7 +88,7 @@ class Ref(RefCore, Generic[A_co]):
             method: Callable[[A_co, Unpack[Ts]], Coroutine[Any, Any, R]],
             /,
             *args: Unpack[Ts],
-            timeout: float | None = None,
+            timeout: float | None,
         ) -> Reply[R]: ...
 
         @overload
@@ -54,7 +97,7 @@ class Ref(RefCore, Generic[A_co]):
             method: Callable[[A_co, Unpack[Ts]], R],
             /,
             *args: Unpack[Ts],
-            timeout: float | None = None,
+            timeout: float | None,
         ) -> Reply[R]: ...
 
         def ask(self, *args: Any, **options: Any) -> Any:  # type: ignore[misc]
@@ -64,4 +107,4 @@ class Ref(RefCore, Generic[A_co]):
             """Handle what is queued and end. After `grace` seconds, cancel what is left."""
 
 
-adopt_methods(Ref)
+accept_keywords(Ref)

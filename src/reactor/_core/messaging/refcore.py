@@ -7,10 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from reactor._base.errors import MailboxFull
+from reactor._base.keywords import KeywordNames, split_keywords, without_partial
 from reactor._core.actors import lifecycle, provisional
 from reactor._core.actors.cell import Cell
-from reactor._core.actors.handlers import ABSENT
-from reactor._core.messaging import outboxes, system_messages
+from reactor._core.actors.handlers import ABSENT, Handler
+from reactor._core.messaging import keyword_verbs, outboxes, system_messages
 from reactor._core.messaging.message import joined
 from reactor._core.messaging.outbox_asks import Ask
 from reactor._core.scheduling import calls, primitives
@@ -30,6 +31,8 @@ class RefCore:
     """A cell and a key, and the methods that send to them. Any thread may use it.
 
     `tell`, `send` and `ask` name their first two arguments, so that most calls build no tuple.
+    A call with keywords does not come to them: see `accept_keywords`.
+
     The class has no `cdef` method, because a pointer to those would make each `Ref` larger.
     """
 
@@ -50,9 +53,10 @@ class RefCore:
         second: Any = ABSENT,
         /,
         *rest: Any,
-        timeout: float | None = None,
+        timeout: Any = ABSENT,
     ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
+        timeout = checked_timeout(self._cell, "send", method, first, second, rest, timeout)
         if OUTBOX_USE.on and outboxes.open_outbox() is not None:
             return self._hold("send", method, joined(first, second, rest))
         return self._cell.request(self._key, method, first, second, rest, timeout, False)
@@ -64,9 +68,10 @@ class RefCore:
         second: Any = ABSENT,
         /,
         *rest: Any,
-        timeout: float | None = None,
+        timeout: Any = ABSENT,
     ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
+        timeout = checked_timeout(self._cell, "ask", method, first, second, rest, timeout)
         if OUTBOX_USE.on and outboxes.open_outbox() is not None:
             return self._ask_through_outbox(method, joined(first, second, rest), timeout)
         return self._cell.request(self._key, method, first, second, rest, timeout, True)
@@ -75,15 +80,20 @@ class RefCore:
         self, method: object, args: tuple[object, ...], timeout: float | None
     ) -> Any:
         name = self._cell.kind.resolve(method).name
-        ask = Ask(self, name, args, partial(self._ask_now, method, args, timeout))
+        ask = Ask(self, name, args, partial(self._request_now, method, args, timeout, True))
         if self._cell.thread.is_current():
             ask.recipient_outbox = getattr(self._cell.supervision_state, "outbox", None)
         return outboxes.open_outbox().ask(ask)
 
-    def _ask_now(
-        self, method: object, args: tuple[object, ...], timeout: float | None
-    ) -> ReplyCore:
-        return self._cell.request(self._key, method, ABSENT, ABSENT, args, timeout, True)
+    # These two ignore any outbox. `args` may have keywords.
+
+    def _tell_now(self, method: object, args: tuple[object, ...]) -> None:
+        self._cell.tell(self._key, method, ABSENT, ABSENT, args)
+
+    def _request_now(
+        self, method: object, args: tuple[object, ...], timeout: float | None, is_ask: bool
+    ) -> Any:
+        return self._cell.request(self._key, method, ABSENT, ABSENT, args, timeout, is_ask)
 
     def _hold(self, verb: str, method: object, args: tuple[object, ...]) -> Any:
         """Give a message to the open outbox. Return the reply that a send awaits."""
@@ -94,7 +104,7 @@ class RefCore:
         return self._cell.recipient_capacity()
 
     def _prepare_send(self, method: object, args: tuple[object, ...]) -> Callable[[], Reply[None]]:
-        return partial(self.send, method, *args)
+        return partial(self._request_now, method, args, None, False)
 
     def stop(self, *, grace: float | None = None) -> Any:
         """Refuse new messages, handle those queued, stop the children and run `on_stop`.
@@ -136,6 +146,90 @@ class RefCore:
         raise TypeError(f"{self} names an actor in this process and cannot be pickled")
 
 
+def checked_timeout(
+    cell: Cell,
+    verb: str,
+    method: object,
+    first: object,
+    second: object,
+    rest: tuple[object, ...],
+    timeout: Any,
+) -> Any:
+    """Return the option `timeout`, or raise `TypeError` if it may be meant for the handler."""
+    if timeout is ABSENT:
+        return None
+    handler = cell.kind.resolve(method)
+    if handler.has_timeout:
+        handler.parameters.check_timeout(verb, joined(first, second, rest))
+    return timeout
+
+
+def tell_with_keywords(
+    ref: RefCore, method: object, first: object, second: object, rest: tuple[object, ...]
+) -> None:
+    if is_ordinary(ref._cell, method, rest):
+        ref._cell.tell(ref._key, method, first, second, rest)
+    else:
+        call_in_general(ref, "tell", method, joined(first, second, rest))
+
+
+def send_with_keywords(
+    ref: RefCore, method: object, first: object, second: object, rest: tuple[object, ...]
+) -> object:
+    if is_ordinary(ref._cell, method, rest):
+        return ref._cell.request(ref._key, method, first, second, rest, None, False)
+    return call_in_general(ref, "send", method, joined(first, second, rest))
+
+
+def ask_with_keywords(
+    ref: RefCore, method: object, first: object, second: object, rest: tuple[object, ...]
+) -> object:
+    if is_ordinary(ref._cell, method, rest):
+        return ref._cell.request(ref._key, method, first, second, rest, None, True)
+    return call_in_general(ref, "ask", method, joined(first, second, rest))
+
+
+def is_ordinary(cell: Cell, method: object, rest: tuple[object, ...]) -> bool:
+    """Whether a call may go straight to its cell, as all its keywords are the handler's own."""
+    if type(method) is partial or cell.packs_arguments():
+        return False
+    if OUTBOX_USE.on and outboxes.open_outbox() is not None:
+        return False
+    handler = cell.resolve(method, cell.thread.ident == primitives.thread_id())
+    names, known = rest[-1], handler.keywords
+    if known is None or handler.has_timeout:
+        return "timeout" not in names and (known is None or known.issuperset(names))  # type: ignore[operator,arg-type]
+    return keyword_verbs.are_all_in(names, known)
+
+
+def call_in_general(ref: RefCore, verb: str, method: object, args: tuple[object, ...]) -> object:
+    """Make a call that may have keywords, a timeout among them, and a `partial` as its method."""
+    timeout = ABSENT
+    if type(method) is partial or (verb != "tell" and "timeout" in args[-1]):  # type: ignore[operator]
+        positional, keywords = split_keywords(args)
+        if verb != "tell":
+            timeout = keywords.pop("timeout", ABSENT)
+        method, args = without_partial(method, positional, keywords)
+    check_keywords(ref._cell.kind.resolve(method), args)
+    timeout = checked_timeout(ref._cell, verb, method, ABSENT, ABSENT, args, timeout)
+    if outboxes.open_outbox() is None:
+        if verb == "tell":
+            ref._tell_now(method, args)
+            return None
+        return ref._request_now(method, args, timeout, verb == "ask")
+    if verb == "ask":
+        return ref._ask_through_outbox(method, args, timeout)
+    return ref._hold(verb, method, args)
+
+
+def check_keywords(handler: Handler, args: tuple[object, ...]) -> None:
+    """Raise `TypeError` if the arguments have a keyword that the handler does not take."""
+    known = handler.keywords
+    has_keywords = len(args) > 1 and type(args[-1]) is KeywordNames
+    if has_keywords and known is not None and not keyword_verbs.are_all_in(args[-1], known):
+        handler.parameters.check_keywords(args)
+
+
 def held_tell(ref: RefCore, verb: str, method: object, args: tuple[object, ...]) -> outboxes.Tell:
     kind = ref._cell.kind
     handler = kind.resolve(method)
@@ -151,22 +245,37 @@ def tell_all(
     methods: Mapping[R, Callable[..., object]], args: tuple[object, ...], dead_letters: DeadLetters
 ) -> int:
     """Tell each ref its method, and return how many took the message."""
+    has_keywords = len(args) > 1 and type(args[-1]) is KeywordNames
     first = args[0] if args else ABSENT
     second = args[1] if len(args) > 1 else ABSENT
     rest, told = args[2:], 0
     is_held = OUTBOX_USE.on and outboxes.open_outbox() is not None
     for ref, method in methods.items():
         try:
+            if has_keywords:
+                check_keywords(ref._cell.kind.resolve(method), args)
             if is_held:
                 ref._hold("publish", method, args)
-            elif ref._cell.packs_arguments():
-                ref.tell(method, *args)
+            elif has_keywords or ref._cell.packs_arguments():
+                ref._tell_now(method, args)
             else:
                 ref._cell.tell(ref._key, method, first, second, rest)
             told += 1
-        except (MailboxFull, TypeError) as error:  # the latter from a batch handler
+        except (MailboxFull, TypeError) as error:  # the latter if it cannot take the arguments
             dead_letters.record(ref, method.__name__, args, str(error))
     return told
+
+
+def accept_keywords(cls: type) -> None:
+    """Make the class's `tell`, `send` and `ask` take keywords, and a `partial` as the method."""
+    for name, general, option in (
+        ("tell", tell_with_keywords, None),
+        ("send", send_with_keywords, "timeout"),
+        ("ask", ask_with_keywords, "timeout"),
+    ):
+        classes = partial, KeywordNames, ABSENT
+        verb = keyword_verbs.taking_keywords(cls, getattr(cls, name), general, option, classes)
+        setattr(cls, name, verb)
 
 
 def adopt_methods(cls: type) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from reactor._base.keywords import keyword_names
 from reactor._core.actors.handlers import ABSENT, Handler
 from reactor._core.messaging.mailbox import Mailbox
 from reactor._core.messaging.message import Message, ReplyCore
@@ -109,6 +110,8 @@ def batch_from(first: Message, mailbox: Mailbox, tracer: MessageTracer | None) -
 
 def check_batch_arguments(handler: Handler, args: tuple[object, ...]) -> None:
     if len(args) != 1:
+        if keyword_names(args):
+            raise TypeError(f"{handler.name} is a batch handler; send it one item, by position")
         raise TypeError(f"{handler.name} is a batch handler; send it one item, not {len(args)}")
 
 

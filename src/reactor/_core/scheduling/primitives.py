@@ -119,11 +119,12 @@ def call_method(
 ) -> T:
     """Call `function(instance, first, second, *rest)`, without the arguments that are `absent`.
 
-    If `first` is absent, `rest` may end with keywords; see `keywords`.
+    `rest` may end with the names of keywords; see `keywords`.
     """
+    if rest and type(rest[-1]) is KeywordNames:
+        leading = tuple(each for each in (first, second) if each is not absent)
+        return call_with(function, instance, leading + rest)
     if first is absent:
-        if rest and type(rest[-1]) is KeywordNames:
-            return call_with(function, instance, rest)
         return function(instance, *rest)
     if second is absent:
         return function(instance, first, *rest)

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from reactor._base.keywords import KeywordNames
 from reactor._core.actors.handlers import Handler
 from reactor._core.messaging.refcore import RefCore
 from reactor._remote.hashing import stable_hash
@@ -81,7 +82,11 @@ class MsgpackEncoding(Encoding):
         """Decode a payload. For a dead letter, this also reads arguments without their types."""
         if type(payload) is not bytes:
             return payload
-        return self.plain.from_tree(tree_of(without_heads(payload)), 0)
+        data, keywords = without_heads(payload)
+        value: Any = self.plain.from_tree(tree_of(data), 0)
+        return (
+            (*value, KeywordNames(keywords)) if keywords and len(keywords) <= len(value) else value
+        )
 
     def pack_key(self, key: object) -> object:
         """Encode a key, and check that it will arrive equal and hash to the same shard."""

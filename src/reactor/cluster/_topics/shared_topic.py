@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import partial
 
+from reactor._base.keywords import with_keywords
 from reactor._core.actors.actor_cell import ActorCell
 from reactor._core.actors.naming import Namer
 from reactor._core.groups.topics import Topic
@@ -49,8 +50,9 @@ class SharedTopic(Topic):
             self._thread, partial(self._cluster_topics.unsubscribe, self._name, ref)
         )
 
-    def publish(self, *args: object) -> int:
+    def publish(self, /, *args: object, **keywords: object) -> int:
         self._thread.refuse_if_forked()  # a child's copy of the table's lock may be held for ever
+        args = with_keywords(args, keywords)
         snapshot, outbox = take_snapshot(args), outboxes.open_outbox()
         if outbox is None:
             audience = self._cluster_topics.publish(self._name, snapshot)

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable
 from types import MethodType
 
 from reactor import Actor, Deadlock
+from reactor._base import keywords
 from reactor.store._backends.base import Address
 from reactor.store._commit.contention import ContentionQueues, Turn, TurnState
 from reactor.store._commit.copies import copy_data, is_same
@@ -82,7 +83,7 @@ async def attempt(
     CURRENT.set(transaction)
     transaction.may_share = True
     try:
-        value = function(*args)
+        value = keywords.call(function, args)
         if type(value) not in IMMUTABLE and inspect.isawaitable(value):
             if is_first:  # only async code can use tables, and its body has not begun yet
                 saved = save_inputs(transaction, function, args, value)

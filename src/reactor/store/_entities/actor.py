@@ -7,11 +7,12 @@ import math
 import time
 import typing
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar, TypeVarTuple, Unpack
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from reactor import Actor, System
+from reactor._base.keywords import with_keywords
 from reactor._values import variation
-from reactor.extension import Extension, built_in, hook, key_of, system_of
+from reactor.extension import Extension, built_in, hook, key_of, own_call, system_of
 from reactor.store._backends.base import ANY, ENTITIES, REMINDERS
 from reactor.store._commit import transactions
 from reactor.store._commit.side_effects import Unstash
@@ -23,7 +24,7 @@ from reactor.store._tables import key_encoding
 from reactor.store._tables.records import TableSchema
 
 S = TypeVar("S")
-Ts = TypeVarTuple("Ts")
+P = ParamSpec("P")
 
 IDLE = 300.0  # seconds; the default of `idle=` for durable entities
 
@@ -63,7 +64,9 @@ class Durability(Extension):
         async def run_hook(actor: DurableActor[S], *args: object) -> object:
             return await entity_of(actor).run_hook(actor, method, args)
 
-        async def handle(actor: DurableActor[S], *args: object) -> object:
+        async def handle(actor: DurableActor[S], /, *args: object, **keywords: object) -> object:
+            if keywords:
+                args = with_keywords(args, keywords)
             return await entity_of(actor).handle(actor, method, args)
 
         if reentrant:
@@ -145,6 +148,7 @@ class DurableActor(Actor, Generic[S]):
         return state
 
     @staticmethod
+    @hook
     def migrate(data: Any, version: int, /) -> Any:
         """Turn a state of `version`, as dicts and lists, into one of the next version."""
         raise NotImplementedError
@@ -154,9 +158,10 @@ class DurableActor(Actor, Generic[S]):
         self,
         name: str,
         seconds: float,
-        method: Callable[[Self, Unpack[Ts]], object],
+        method: Callable[Concatenate[Self, P], object],
         /,
-        *args: Unpack[Ts],
+        *args: P.args,
+        **keywords: P.kwargs,
     ) -> None:
         """Have a method, which may be private, called once after a delay, even across restarts.
 
@@ -164,11 +169,10 @@ class DurableActor(Actor, Generic[S]):
         """
         if not isinstance(seconds, int | float) or not math.isfinite(seconds):
             raise ValueError(f"the delay must be a finite number of seconds; got {seconds!r}")
-        method_name = _name_of(method, type(self))
+        call = own_call(self, method, args, keywords)
         tracer = system_of(self).store._tracer
         transaction, table, key = self._reactor_reminder(name)
-        own = getattr(type(self), method_name)
-        content = letter_rows.pack_call(type(self), key_of(self), own, method_name, args, tracer)
+        content = letter_rows.pack_call(type(self), key_of(self), *call, tracer)
         content.name = name
         transaction.write_letter(
             (table, key),
@@ -240,13 +244,3 @@ def _state_type(cls: type) -> Any:
                 return found[tuple(given.get(each, each) for each in found.__parameters__)]
             return found
     return None
-
-
-def _name_of(method: object, cls: type) -> str:
-    """Return the name under which the class or one of its bases has this function."""
-    for base in cls.__mro__:
-        for name, value in vars(base).items():
-            if value is method and inspect.isfunction(value):
-                return name
-    label = getattr(method, "__qualname__", repr(method))
-    raise TypeError(f"{label} is not a method of {cls.__name__}; pass it as {cls.__name__}.method")

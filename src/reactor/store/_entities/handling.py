@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from reactor._base.keywords import KeywordNames, call_with, with_keywords
 from reactor.extension import defer_outcome, defer_reply
 from reactor.store._commit.transactions import CURRENT, IMMUTABLE, Transaction, is_store_failure
 
@@ -57,8 +58,8 @@ class PlainHandler:
         self.method = method
         self.entity_of = entity_of
 
-    def call(self, actor: DurableActor[S], *args: object) -> object:
-        return self.run(actor, args)
+    def call(self, actor: DurableActor[S], /, *args: object, **keywords: object) -> object:
+        return self.run(actor, with_keywords(args, keywords) if keywords else args)
 
     def run(self, actor: DurableActor[S], args: tuple[object, ...]) -> object:
         entity = actor._reactor_entity
@@ -69,12 +70,17 @@ class PlainHandler:
         transaction = Transaction.__new__(Transaction)
         transaction.prepare(entity.waiters, entity, actor)
         for argument in args:
-            if type(argument) not in IMMUTABLE:
+            if type(argument) not in IMMUTABLE and type(argument) is not KeywordNames:
                 transaction.may_share = True
         set_current(transaction)  # the context is this message's own
         try:
             # Unpacking builds a second tuple, and most messages have one argument.
-            value = self.method(actor, args[0]) if len(args) == 1 else self.method(actor, *args)
+            if len(args) == 1:
+                value = self.method(actor, args[0])
+            elif args and type(args[-1]) is KeywordNames:
+                value = call_with(self.method, actor, args)
+            else:
+                value = self.method(actor, *args)
             transaction.value = value
         except Exception as error:
             transaction.error = error

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from reactor import Actor
-from reactor.extension import defer_reply
+from reactor._base.keywords import call_with
+from reactor.extension import defer_reply, method_named
 from reactor.store._backends import paging
 from reactor.store._backends.base import REMINDERS, TELLS, ScannedRow, Unread
 from reactor.store._commit.procedures import transact
@@ -151,11 +152,11 @@ class _DeliveryRun:
 
         def call() -> object:
             content = letter_rows.content_of(row[3])
-            method = getattr(type(actor), content.method)
+            method = method_named(type(actor), content.method)
             args = letter_rows.unpack_arguments(type(actor), method, content)
             tracer = entity.waiters.store._tracer
             if tracer is None:
-                return method(actor, *args)
+                return call_with(method, actor, args)
             is_reminder = content.name is not None
             return tracer.deliver(content.trace, is_reminder, content.method, actor, args)
 

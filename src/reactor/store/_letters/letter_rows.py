@@ -15,9 +15,11 @@ from typing import Any, Literal, Protocol
 import msgspec
 from msgspec import msgpack
 
+from reactor._base.keywords import KeywordNames
 from reactor._values import keys
 from reactor._values.calls import CallCodecs
 from reactor._values.codec import ValueCodec, is_exact, tree_of, without_type
+from reactor._values.keywords import KeywordCodecs, decode_head
 from reactor._values.refusal import Refusal
 from reactor.store._backends.base import APPEND, FAILED, TELLS, Change, ScannedRow
 from reactor.store._tables import key_encoding
@@ -38,6 +40,7 @@ class LetterContent(msgspec.Struct, omit_defaults=True):
     # The `keys.typed_tree` of the recipient's key. It is unset in a letter from Reactor 0.2.0,
     # which did not keep the key's type.
     key: Any = msgspec.UNSET
+    keywords: bytes | None = None  # the head that says which of the arguments are keywords
 
 
 class TraceCarrier(Protocol):
@@ -69,6 +72,7 @@ class Letter:
     attempts: int
     error: str | None
     _row: ScannedRow = field(repr=False, compare=False)
+    keywords: dict[str, Any] = field(default_factory=dict)
 
 
 def content_of(data: bytes) -> LetterContent:
@@ -83,9 +87,10 @@ def letter_from(table: str, row: ScannedRow) -> Letter:
     kind, _, name = table.partition(":")
     content = content_of(row[3])
     key = key_of_recipient(row[0], content)
+    args, keywords = _arguments_in(content)
     return Letter(
-        *(kind, name, key, content.name, content.method, _arguments_in(content)),
-        *(row[4] or None, content.attempts, content.error, row),
+        *(kind, name, key, content.name, content.method, args),
+        *(row[4] or None, content.attempts, content.error, row, keywords),
     )
 
 
@@ -95,13 +100,17 @@ def key_of_recipient(row_key: bytes, content: LetterContent) -> object:
     return key if content.key is msgspec.UNSET else keys.restored(key, content.key)
 
 
-def _arguments_in(content: LetterContent) -> list[object]:
+def _arguments_in(content: LetterContent) -> tuple[list[object], dict[str, object]]:
     """Return the arguments for display. Corrupt ones come as bytes, so a listing goes on."""
     try:
         args = without_type(bytes(content.args), UNTYPED)
+        if type(args) is list:
+            names = () if content.keywords is None else decode_head(content.keywords).names
+            count = len(args) - len(names)
+            return args[:count], dict(zip(names, args[count:], strict=True))
     except Exception:
-        args = None
-    return args if type(args) is list else [bytes(content.args)]
+        pass
+    return [bytes(content.args)], {}
 
 
 def written(
@@ -138,11 +147,16 @@ def pack_call(
     tracer: TraceCarrier | None,
 ) -> LetterContent:
     """Encode a call to an entity. Raise `TypeError` if an argument would not arrive unchanged."""
+    head = None
     try:
-        data = _codec_of(cls, method, name, len(args)).encode(args)
+        if args and type(args[-1]) is KeywordNames:
+            head, data = _keywords_of(cls, method, name).encode(args)
+        else:
+            data = _codec_of(cls, method, name, len(args)).encode(args)
     except Refusal as refusal:
         raise _call_of(cls, method, name).blame(args, refusal, "stored") from refusal
     content = LetterContent(name, msgspec.Raw(data))
+    content.keywords = head
     content.key = None if type(key) is str or type(key) is int else keys.typed_tree(key)
     if tracer is not None:
         content.trace = tracer.carry(copy_context())
@@ -153,6 +167,8 @@ def unpack_arguments(
     cls: type, method: Callable[..., object], content: LetterContent
 ) -> tuple[object, ...]:
     data = bytes(content.args)
+    if content.keywords is not None:
+        return _keywords_of(cls, method, content.method).decode(content.keywords, data)
     count = len(tree_of(data) if is_exact(data) else _split(data))
     args: tuple[object, ...] = _codec_of(cls, method, content.method, count).decode(data)
     return args
@@ -161,6 +177,11 @@ def unpack_arguments(
 @functools.lru_cache(4096)
 def _call_of(cls: type, method: Callable[..., object], name: str) -> CallCodecs:
     return CallCodecs(method, cls, name, False, PLAIN, LIMITS)
+
+
+@functools.lru_cache(4096)
+def _keywords_of(cls: type, method: Callable[..., object], name: str) -> KeywordCodecs:
+    return KeywordCodecs(_call_of(cls, method, name), "stored")
 
 
 @functools.lru_cache(4096)

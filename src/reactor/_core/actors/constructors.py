@@ -1,0 +1,54 @@
+"""What `spawn` and its like take as the class: a class, a `partial` of one, or `Box[int]`."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from reactor._base.keywords import without_partial
+from reactor._core.actors.spawning import kind_of
+
+ACTOR_OPTIONS = ("mailbox", "restart", "blocking", "stealable", "shed_below")
+
+
+def class_and_arguments(
+    factory: object,
+    args: tuple[object, ...],
+    verb: str = "spawn",
+    given: Iterable[str] = (),
+    known: Collection[str] = (),
+) -> tuple[Any, tuple[object, ...]]:
+    """Return the actor's class, and all the arguments of its `__init__` as one tuple.
+
+    `given` names the options that the caller has passed to `verb`, and `known` those that it has.
+    Raises `TypeError` for an option that is, or may be, meant for `__init__`.
+    """
+    if not isinstance(factory, type):
+        factory, args = without_partial(factory, args, {})
+        factory = typing.get_origin(factory) or factory
+        kind_of(factory).constructor.check_keywords(args)
+    kind = kind_of(factory)
+    for option in given:
+        if option not in known or kind.constructor.is_unfilled(option, args):
+            raise _misplaced(option, kind.cls.__name__, verb, known)
+    return factory, args
+
+
+def _misplaced(option: str, actor: str, verb: str, known: Collection[str]) -> TypeError:
+    for_init = f"{verb}(functools.partial({actor}, {option}=...), ...)"
+    if option in known:
+        return TypeError(
+            f"{option}= is ambiguous, as it is an option of {verb} and a parameter of "
+            f"{actor}.__init__ too. To give it to {actor}, write {for_init}. To use the option, "
+            f"give {actor} its own {option} as well, in that way or by position"
+        )
+    return TypeError(
+        f"{verb} has no option {option!r}. To give a keyword to {actor}.__init__, write "
+        f"{for_init}. The options are {', '.join(known)}"
+    )
+
+
+def named(name: object, options: Iterable[str]) -> Iterable[str]:
+    """Return the names of the options, with "name" if a name has been given."""
+    return options if name is None else ("name", *options)

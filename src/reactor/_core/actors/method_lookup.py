@@ -1,0 +1,175 @@
+"""Finding the method of an actor's class that a sender means, or saying what is wrong with it.
+
+A sender names a method by what `Class.method` gives. For a static or a class method, a
+`singledispatchmethod` or a `partialmethod`, that is not what the class holds, and it does not take
+the actor as its first argument. Such a method gets an *adapter*, an ordinary method that calls it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from functools import partialmethod, singledispatchmethod
+from types import FunctionType
+from typing import Any, Generic
+
+from reactor._values.signatures import either, signature_of
+
+MADE_ON_ACCESS = (singledispatchmethod, partialmethod)  # each `Class.method` is a new object
+ADAPTED = (staticmethod, classmethod, *MADE_ON_ACCESS)
+SELF = inspect.Parameter("_self", inspect.Parameter.POSITIONAL_ONLY)
+SCALARS = (None, bool, int, float, str, bytes)
+
+
+def name_of(cls: type, method: object) -> str:
+    """Return the name under which the class has the method, a public one if possible.
+
+    Raises `TypeError` if it has none. The method's `__name__` will not do, as a decorator may have
+    changed it.
+    """
+    names = [
+        name
+        for base in cls.__mro__
+        for name, held in list(vars(base).items())
+        if held is method or (isinstance(held, ADAPTED) and _has_given(held, method))
+    ]
+    if not names and isinstance(method, FunctionType):
+        names = [name for name in _names_in_protocols(method) if hasattr(cls, name)]
+    if not names or not (callable(method) or isinstance(method, ADAPTED)):
+        raise TypeError(_mistake(cls, method, names))
+    return min(names, key=lambda name: name.startswith("_"))
+
+
+def method_named(cls: type, name: str) -> Callable[..., object]:
+    """Return the class's method of this name, as a function that takes the actor first."""
+    held = inspect.getattr_static(cls, name)
+    if isinstance(held, ADAPTED):
+        known = vars(held).get("_reactor_adapter")
+        held = known or vars(held).setdefault("_reactor_adapter", _adapter(held, cls, name))
+    elif not (isinstance(held, FunctionType) or (callable(held) and hasattr(held, "__get__"))):
+        raise TypeError(f"{cls.__name__}.{name} is not a method, so it cannot be a message")
+    method: Callable[..., object] = held
+    return method
+
+
+def is_made_on_access(cls: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(cls, name), MADE_ON_ACCESS)
+
+
+def _has_given(held: Any, method: object) -> bool:
+    """Whether `method` is what reading this attribute of a class gives, or its adapter."""
+    if method is vars(held).get("_reactor_adapter", held):
+        return True
+    if isinstance(held, staticmethod):
+        return held.__func__ is method
+    if isinstance(held, classmethod):
+        return held.__func__ is getattr(method, "__func__", None)
+    if isinstance(held, singledispatchmethod):
+        return getattr(getattr(method, "register", None), "__self__", None) is held
+    return isinstance(method, FunctionType) and any(each is held for each in vars(method).values())
+
+
+def _names_in_protocols(method: FunctionType) -> Iterator[str]:
+    """Yield the method's names in the `Protocol`s that declare it."""
+    for root in Generic.__subclasses__():  # typing_extensions may have a `Protocol` of its own
+        for protocol in root.__subclasses__() if root.__name__ == "Protocol" else ():
+            if vars(protocol).get("_is_protocol"):
+                yield from (name for name, held in list(vars(protocol).items()) if held is method)
+
+
+def _adapter(held: Any, cls: type, name: str) -> Callable[..., object]:
+    def call(actor: object, /, *args: object, **keywords: object) -> object:
+        return held.__get__(actor, type(actor))(*args, **keywords)
+
+    async def call_async(actor: object, /, *args: object, **keywords: object) -> object:
+        return await held.__get__(actor, type(actor))(*args, **keywords)
+
+    function = held.func if isinstance(held, MADE_ON_ACCESS) else held.__func__
+    is_async = inspect.iscoroutinefunction(function) and not isinstance(held, singledispatchmethod)
+    adapter: Any = functools.wraps(function)(call_async if is_async else call)
+    adapter.__name__, adapter.__signature__ = name, _signature_of(held, cls)
+    if "_reactor_options" in vars(held):  # `@handler` is the outer decorator
+        adapter._reactor_options = held._reactor_options
+    return typing.cast(Callable[..., object], adapter)
+
+
+def _signature_of(held: Any, cls: type) -> inspect.Signature:
+    """Return the adapter's signature, whose annotations are the schema for other nodes."""
+    if isinstance(held, singledispatchmethod):
+        return _dispatched_signature(held)
+    signature = signature_of(held.__get__(None, cls))
+    if isinstance(held, partialmethod):
+        return signature
+    return signature.replace(parameters=[SELF, *signature.parameters.values()])
+
+
+def _dispatched_signature(held: singledispatchmethod[Any]) -> inspect.Signature:
+    """Return a signature that takes each registered class, and returns what any variant does."""
+    variants = {
+        kind: signature_of(getattr(each, "__func__", each))
+        for kind, each in held.dispatcher.registry.items()
+    }
+    base = variants[object]
+    parameters = [SELF, *list(base.parameters.values())[not isinstance(held.func, staticmethod) :]]
+    if len(parameters) > 1 and len(variants) > 1:
+        kinds = [kind for kind in variants if kind is not object]
+        parameters[1] = parameters[1].replace(annotation=either(*kinds, *SCALARS))
+    results = [each.return_annotation for each in variants.values()]
+    result = base.empty if base.empty in results else either(*results)
+    return base.replace(parameters=parameters, return_annotation=result)
+
+
+def _mistake(cls: type, method: Any, names: list[str]) -> str:
+    """Say why a value is not a message of the class, and what to write."""
+    actor = cls.__name__
+    if names:
+        return (
+            f"{actor}.{names[0]} is not a method, so it cannot be a message; "
+            "add a method that returns its value"
+        )
+    if isinstance(method, str):
+        spelled = method if method.isidentifier() else "method"
+        return f"{method[:80]!r} is not a method of {actor}, but a string; write {actor}.{spelled}"
+    if inspect.ismethod(method) and not isinstance(method.__self__, type):
+        return f"{method.__qualname__} is a bound method; pass it as {actor}.{method.__name__}"
+    if inspect.iscoroutine(method):
+        method.close()
+        return (
+            f"{method.__qualname__} has been called, and not passed; write the method and then "
+            f"its arguments, as in ask({actor}.{method.__name__}, ...)"
+        )
+    if not hasattr(method, "__qualname__") or isinstance(method, type):
+        return (
+            f"a value of type {type(method).__name__} is not a method of {actor}. A message is a "
+            f"method followed by its arguments, as in ask({actor}.method, ...)"
+        )
+    owner, _, name = method.__qualname__.rpartition(".")
+    twin = next((base for base in cls.__mro__ if base.__qualname__ == owner), None)
+    if twin is not None and (twin.__module__ == method.__module__ or _share_file(twin, method)):
+        return _defined_twice(twin, method, name)
+    hint = f"{actor}.{name}" if hasattr(cls, name) else f"one as {actor}.method"
+    return f"{method.__qualname__} is not a method of {actor}; pass {hint}"
+
+
+def _share_file(cls: type, method: object) -> bool:
+    files = [getattr(inspect.getmodule(each), "__file__", None) for each in (cls, method)]
+    return files[0] is not None and files[0] == files[1]
+
+
+def _defined_twice(cls: type, method: FunctionType, name: str) -> str:
+    actor = cls.__name__
+    problem = (
+        f"the class {actor} has been defined twice, and this actor is of the other {actor} than "
+        f"the one that {actor}.{name} comes from"
+    )
+    if cls.__module__ != method.__module__:
+        return (
+            f"{problem}. Its file has been imported both as {cls.__module__} and as "
+            f"{method.__module__}; move the class to a module that is imported by one name"
+        )
+    return (
+        f"{problem}, as happens when a notebook's cell or a reload runs the definition again. "
+        f"Spawn the actor again from the new {actor}"
+    )
