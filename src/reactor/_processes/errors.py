@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from types import FunctionType
 
+from reactor._base.exception_state import attributes_of, rebuild
 from reactor._remote import error_chain
-from reactor._remote.error_chain import Chain, attributes_of, rebuild
+from reactor._remote.error_chain import Chain
 from reactor._remote.link import Encoding
 
 HINT = (

@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
-from types import FunctionType, MemberDescriptorType, TracebackType
+from types import FunctionType, TracebackType
 from typing import Any
 
 from reactor._base.errors import RemoteError
@@ -97,31 +97,6 @@ def unpack(decode: DecodeError, chain: Any) -> BaseException:
     return earlier
 
 
-def attributes_of(error: BaseException) -> dict[str, object]:
-    state = object.__getstate__(error)  # a pair if the class has `__slots__`
-    return vars(error) | (state[1] if isinstance(state, tuple) else {})
-
-
-def rebuild(
-    cls: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]
-) -> BaseException:
-    """Make an exception without running any `__new__` or `__init__` that is written in Python."""
-    base = built_in_base(cls)
-    error: BaseException = base.__new__(cls, *args)
-    base.__init__(error, *args)
-    for name, value in attributes.items():
-        if isinstance(getattr(cls, name, None), MemberDescriptorType):
-            object.__setattr__(error, name, value)
-        else:
-            vars(error)[name] = value
-    return error
-
-
-def built_in_base(cls: type[BaseException]) -> Any:
-    """Return the nearest base class whose `__new__` and `__init__` are not written in Python."""
-    return next(each for each in cls.__mro__ if _is_built_in(each))
-
-
 def message_of(error: BaseException) -> str:
     try:
         return str(error)
@@ -154,10 +129,6 @@ def _has_many_causes(error: BaseException) -> bool:
 def _is_plain_group(group: BaseException) -> bool:
     """Return whether the group has no `__reduce__` of its own, and so can be taken apart."""
     return not isinstance(type(group).__reduce__, FunctionType)
-
-
-def _is_built_in(cls: Any) -> bool:
-    return not isinstance(cls.__init__, FunctionType) and not isinstance(cls.__new__, FunctionType)
 
 
 def _past_our_frames(start: TracebackType | None) -> TracebackType | None:

@@ -8,6 +8,7 @@ with needs_extra("store", "reactor.store"):
 from reactor.store._entities.actor import DurableActor
 from reactor.store._errors import BadRecord, CommitUnknown, Conflict, Fenced, StoreError, StoreInUse
 from reactor.store._letters.letter_rows import Letter
+from reactor.store._retry import Retry
 from reactor.store._storage import Storage
 from reactor.store._store import Store
 from reactor.store._tables.table import Table
@@ -19,6 +20,7 @@ __all__ = [
     "DurableActor",
     "Fenced",
     "Letter",
+    "Retry",
     "Storage",
     "Store",
     "StoreError",

@@ -3,8 +3,13 @@
 They store the options on the function, where `handlers.Handler` finds them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine, Sequence
-from typing import NamedTuple, Never, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, NamedTuple, Never, Protocol, TypeVar, overload
+
+if TYPE_CHECKING:
+    from reactor.store import Retry
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -21,6 +26,7 @@ class HandlerOptions(NamedTuple):
     reentrant: bool = False
     batch_limit: int = 0  # 0 unless it takes a list
     cancellable: bool = False
+    retry: Retry | None = None  # the core only carries it
 
 
 NO_OPTIONS = HandlerOptions()
@@ -30,11 +36,20 @@ def options_of(method: object) -> HandlerOptions:
     return getattr(method, "_reactor_options", NO_OPTIONS)
 
 
+def retry_of(method: object) -> Retry | None:
+    """Return what `@handler(retry=...)` has given a method, or None."""
+    return options_of(method).retry
+
+
 @overload
 def handler(method: F, /) -> F: ...
 @overload
 def handler(
-    *, priority: int = 0, reentrant: bool = False, cancellable: bool = False
+    *,
+    priority: int = 0,
+    reentrant: bool = False,
+    cancellable: bool = False,
+    retry: Retry | None = None,
 ) -> Callable[[F], F]: ...
 def handler(
     method: Callable[..., object] | None = None,
@@ -43,13 +58,15 @@ def handler(
     priority: int = 0,
     reentrant: bool = False,
     cancellable: bool = False,
+    retry: Retry | None = None,
 ) -> object:
     """Give a method options. Messages of a higher `priority` are handled first.
 
     While a `reentrant` method awaits, the actor may handle other messages. A `cancellable` one is
-    cancelled at its `await` when its asker gives up, which is no crash.
+    cancelled at its `await` when its asker gives up, which is no crash. `retry` is the policy for
+    the durable tells and reminders that call a method of a `DurableActor`.
     """
-    options = HandlerOptions(priority, bool(reentrant), cancellable=bool(cancellable))
+    options = HandlerOptions(priority, bool(reentrant), cancellable=bool(cancellable), retry=retry)
     return _with_options(method, options)
 
 

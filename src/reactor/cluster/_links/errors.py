@@ -9,6 +9,7 @@ import contextlib
 
 from msgspec import msgpack
 
+from reactor._base import exception_state
 from reactor._base.errors import RemoteError
 from reactor._remote import error_chain
 from reactor._values.exceptions import MAX_SIZE, ExceptionCodec, clipped, is_known_to_all
@@ -43,7 +44,7 @@ class ErrorChains:
             return RemoteError("Exception", f"another node's error cannot be read: {problem}", "")
 
     def pack_one(self, error: BaseException, is_shell: bool) -> bytes:
-        return _encoded(self.errors.to_tree(error, error_chain.attributes_of(error), is_shell))
+        return _encoded(self.errors.to_tree(error, exception_state.attributes_of(error), is_shell))
 
     def unpack_one(
         self, packed: bytes, members: list[BaseException] | None
@@ -54,11 +55,13 @@ class ErrorChains:
             return None
         cls, args, attributes = parts
         # The constructor of a class written in C could do anything.
-        base = error_chain.built_in_base(cls)
+        base = exception_state.built_in_base(cls)
         owners = base.__new__.__self__, base.__init__.__objclass__
         if any(each.__module__ != "builtins" for each in owners):
             return None
-        return error_chain.rebuild(cls, args if members is None else (*args, members), attributes)
+        return exception_state.rebuild(
+            cls, args if members is None else (*args, members), attributes
+        )
 
     def summary(self, error: BaseException) -> list[object]:
         """Return the chain for an oversized error: that error alone, with its message cut short."""

@@ -121,22 +121,7 @@ class TableSchema:
         value = without_type(data, UNTYPED)
         for step in range(version, self.version):
             value = self.migrate(value, step)
-        if is_exact(data):
-            return encode_tree(UNTYPED.to_tree(value), True)
-        # Try the natural form first, since `migrate` may rely on the coercions of reading it.
-        natural = None
-        with contextlib.suppress(OverflowError, TypeError, ValueError):
-            natural = encode(value)
-            if difference(value, trees.decode(natural), ()) is None:
-                return natural
-        try:
-            exact = encode_tree(UNTYPED.to_tree(value), True)
-            self.codec.decode(exact)
-        except Exception:
-            if natural is None:
-                raise
-            return natural
-        return exact
+        return encode_migrated(self.codec, value, is_exact(data))
 
     def migration_varies(self) -> bool:
         """Whether `migrate` may give another result next time, as when it reads a clock."""
@@ -150,6 +135,26 @@ class TableSchema:
         if found is Variation.VARIES and has_more(view, data):
             return True
         return difference(value, self.codec.decode(data), ()) is not None
+
+
+def encode_migrated(codec: ValueCodec, value: object, was_exact: bool) -> bytes:
+    """Encode what a migration has made of untyped data, for `codec` to decode."""
+    if was_exact:
+        return encode_tree(UNTYPED.to_tree(value), True)
+    # Try the natural form first, since a migration may rely on the coercions of reading it.
+    natural = None
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        natural = encode(value)
+        if difference(value, trees.decode(natural), ()) is None:
+            return natural
+    try:
+        exact = encode_tree(UNTYPED.to_tree(value), True)
+        codec.decode(exact)
+    except Exception:
+        if natural is None:
+            raise
+        return natural
+    return exact
 
 
 def _codec_of(record_type: object) -> ValueCodec:
