@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from opentelemetry import context as otel
 from opentelemetry.trace import Span, StatusCode
 
 from reactor._base.keywords import call_with
+from reactor._core.messaging.cancelling import GIVEN_UP
 from reactor._tracing.protocols import is_traced_response
 
 T = TypeVar("T")
@@ -44,16 +46,24 @@ def activated(span: Span, context: otel.Context) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        span.set_attribute("error.type", type(error).__qualname__)
-        span.set_status(StatusCode.ERROR, type(error).__qualname__)
-        if isinstance(error, Exception):
-            span.record_exception(error)
-        span.end()
+        end_by(span, error, isinstance(error, CancelledError) and error.args == (GIVEN_UP,))
         raise
     finally:
         # Another context is current when the garbage collector closes an abandoned coroutine.
         if otel.get_current() is context:
             otel.detach(token)
+
+
+def end_by(span: Span, error: BaseException, is_cancelled: bool) -> None:
+    """End the span of code that has raised. A cancellation that was asked for is no error."""
+    if is_cancelled:
+        span.set_attribute("reactor.cancelled", True)
+    else:
+        span.set_attribute("error.type", type(error).__qualname__)
+        span.set_status(StatusCode.ERROR, type(error).__qualname__)
+        if isinstance(error, Exception):
+            span.record_exception(error)
+    span.end()
 
 
 def end_with(span: Span, value: T) -> T:

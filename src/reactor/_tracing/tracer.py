@@ -7,8 +7,10 @@ guards the set of open tracers together with the wrapping. Any thread may use a 
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from asyncio import CancelledError
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
 from typing import Any
 
@@ -27,7 +29,7 @@ from reactor._inspection.labels import path_of
 from reactor._tracing import propagation
 from reactor._tracing.propagation import pending_links
 from reactor._tracing.protocols import SpanAttributes, is_traced_request
-from reactor._tracing.spans import activated, call_in, end_with
+from reactor._tracing.spans import activated, call_in, end_by, end_with
 
 _lock = threading.Lock()
 _open_tracers: set[Tracer] = set()
@@ -108,6 +110,21 @@ class Tracer:
                 fields, attributes = request.__trace_request__()
                 parent = propagate.extract(fields, parent)
         return self._start_span(cell, handler.name, parent, links, kind, attributes)
+
+    @contextlib.contextmanager
+    def span_of_task(self, cell: Cell, name: str, starter: Context) -> Iterator[None]:
+        """Give an actor's task a span that begins a trace, with a link to the starter's span.
+
+        The span is not made current, or the trace of a task that loops would never end.
+        """
+        parent, links = propagation.without_trace(starter.run(otel.get_current))
+        span, _ = self._start_span(cell, name, parent, links)
+        try:
+            yield
+        except BaseException as error:
+            end_by(span, error, is_cancelled=isinstance(error, CancelledError))
+            raise
+        span.end()
 
     def _start_span(
         self,

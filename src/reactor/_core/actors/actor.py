@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
 from typing import (
     TYPE_CHECKING,
@@ -14,10 +16,11 @@ from typing import (
     TypeVar,
     TypeVarTuple,
     Unpack,
+    overload,
 )
 
 from reactor._base.keywords import without_partial
-from reactor._core.actors import spawning, watching
+from reactor._core.actors import owned_work, spawning, watching
 from reactor._core.actors.actor_cell import ActorCell
 from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
 from reactor._core.actors.handlers import built_in, optional_hook
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 
 
 A = TypeVar("A", bound="Actor")
+T = TypeVar("T")
 P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
 
@@ -143,6 +147,33 @@ class Actor:
         return cell.host.timers.start(cell, seconds, method, args, True)
 
     @built_in
+    def start_task(
+        self, function: Callable[P, Awaitable[T]], /, *args: P.args, **keywords: P.kwargs
+    ) -> asyncio.Task[T]:
+        """Run an async function beside the handlers, in a copy of the system's context.
+
+        The task is cancelled and awaited before `on_stop`, and its exception is a crash. It keeps
+        an entity awake. In a transaction it begins after the commit, and not at all after a
+        rollback.
+        """
+        return owned_work.start_task(cell_of(self), self, function, args, keywords)
+
+    @overload
+    def enter(self, manager: AbstractAsyncContextManager[T], /) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def enter(self, manager: AbstractContextManager[T], /) -> Coroutine[Any, Any, T]: ...
+    @built_in
+    def enter(
+        self, manager: AbstractAsyncContextManager[T] | AbstractContextManager[T], /
+    ) -> Coroutine[Any, Any, T]:
+        """Enter a context manager, plain or async, and give its value. Await this.
+
+        The managers are left after `on_stop`, newest first, each in the Task that entered it. One
+        that fails before then, as a task group does with its child, crashes the actor.
+        """
+        return owned_work.enter(cell_of(self), self, manager)
+
+    @built_in
     def watch(self, ref: Ref[object]) -> None:
         """Have `on_terminated` called once that actor has stopped, even if it has already."""
         cell = cell_of(self)
@@ -214,6 +245,11 @@ def system_of(actor: Actor) -> System:
     """Return an actor's system, even if its class uses the name `system` for something else."""
     system: System = cell_of(actor).host.system
     return system
+
+
+def is_owned(actor: Actor, value: object) -> bool:
+    """Whether the value is a task from `start_task`, or has been given to or by `enter`."""
+    return owned_work.is_owned(cell_of(actor), value)
 
 
 def cell_of(actor: Actor) -> ActorCell:

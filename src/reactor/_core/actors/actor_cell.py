@@ -482,7 +482,7 @@ class ActorCell(Cell):
         message.task = task
         message.suspended_at = self.thread.budget.time
         self.thread.handler_tasks.suspended[task] = message
-        if message.handler.options.cancellable:
+        if message.handler.cancellable:
             cancelling.watch_askers(message)
         if not exclusive:
             if self.overlapping is None:

@@ -10,7 +10,7 @@ cdef class Handler:
     cdef readonly object name, method, function, cls, options, parameters
     cdef frozenset keywords
     cdef bint has_timeout
-    cdef readonly bint is_async, exclusive, reentrant, is_hook
+    cdef readonly bint is_async, exclusive, reentrant, cancellable, is_hook
     cdef readonly long priority, batch_limit
     cdef bint suspends, is_metered
     cdef double seconds, sampled_at

@@ -158,6 +158,7 @@ class Handler:
         self.sampled_at = 0.0
         self.priority: int = options.priority
         self.reentrant: bool = reentrant
+        self.cancellable: bool = options.cancellable
         self.exclusive = exclusive and not reentrant  # nothing starts while it is suspended
         self.batch_limit: int = options.batch_limit  # 0 unless it takes a list
 

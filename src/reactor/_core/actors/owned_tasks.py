@@ -62,7 +62,7 @@ class OwnedTask(asyncio.Task[R]):
 
 
 class BackgroundTask(OwnedTask[R]):
-    """The Task of `Actor.start_task`. Its function begins once each of `gates` is set."""
+    """The Task of `Actor.start_task`. Its function begins once each of `gates` has returned."""
 
     def __init__(
         self,
@@ -74,13 +74,15 @@ class BackgroundTask(OwnedTask[R]):
         self.function_name = name
         self.call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]] | None = call
         self.began = time.monotonic()
-        self.gates: list[asyncio.Event] = []
+        self.gates: list[Callable[[], Awaitable[object]]] = []
         self.outbox: Outbox | None = None  # which has yet to confirm the start
-        super().__init__(cell, f"task {name}", self._run(None), context)
+        tracer = cell.thread.tracer
+        span = tracer.span_of_task(cell, name, copy_context()) if tracer is not None else None
+        super().__init__(cell, f"task {name}", self._run(span), context)
 
     async def _run(self, span: AbstractContextManager[None] | None) -> R:
         while self.gates:
-            await self.gates.pop().wait()
+            await self.gates.pop()()
         call, self.call, self.outbox = self.call, None, None
         error = None
         try:

@@ -98,13 +98,18 @@ class OwnedWork:
             task.end()
             return task
         if cell.instance is None:
-            self.built = self.built or asyncio.Event()
-            task.gates.append(self.built)
+            task.gates.append(self.until_built)
         task.outbox = outbox = outboxes.open_outbox()
         if outbox is not None:
-            task.gates.append(confirmed := asyncio.Event())
+            confirmed = asyncio.Event()
+            task.gates.append(confirmed.wait)
             outbox.track(task.cancel, partial(calls.run_on, cell.thread, confirmed.set))
         return task
+
+    async def until_built(self) -> None:
+        if self.cell.instance is None:  # `__init__` is on another thread, or has raised
+            self.built = self.built or asyncio.Event()
+            await self.built.wait()
 
     def on_built(self) -> None:
         """Let the tasks that `__init__` has started begin, now that it has returned."""

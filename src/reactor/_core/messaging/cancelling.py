@@ -46,7 +46,7 @@ def watch_askers(message: Message) -> None:
 
 
 def is_abandoned(message: Message) -> bool:
-    asks = _asks_of(message) if message.handler.options.cancellable else []
+    asks = _asks_of(message) if message.handler.cancellable else []
     for reply in asks:
         if not reply.done() or reply.has_succeeded():
             return False

@@ -1,7 +1,13 @@
 """The protocol of a tracer. The package `_tracing` supplies one while tracing is on."""
 
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
 from contextvars import Context
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from reactor._core.actors.cell import Cell
 
 
 class MessageTracer(Protocol):
@@ -12,6 +18,9 @@ class MessageTracer(Protocol):
 
     def join(self, context: Context, others: list[Context]) -> None:
         """Link a batch, which runs in its first member's context, to the other members' traces."""
+
+    def span_of_task(self, cell: Cell, name: str, starter: Context) -> AbstractContextManager[None]:
+        """Return the block in which to run an actor's task. `starter` is its caller's context."""
 
     def carry(self, context: Context) -> str:
         """Return the context's trace as text, for a message that leaves the process."""
