@@ -7,13 +7,14 @@ Such a library gives its users a subclass of `Actor`. These names let it:
 - answer an ask after its handler has returned: `defer_reply`, `defer_outcome`, `Answer`;
 - hold back what a handler sends: `Outbox`, with `enable_outboxes` and `outbox_variable`;
 - check a call that is to be made later, and find its method then: `own_call`, `Parameters`,
-  `method_named`;
+  `method_named`, and `retry_of` for its policy;
 - find out about an actor, whatever its attributes: `key_of`, `system_of`.
 """
 
 from reactor._core.actors.actor import key_of, own_call, system_of
 from reactor._core.actors.handlers import Extension, built_in, hook
 from reactor._core.actors.method_lookup import method_named
+from reactor._core.actors.options import retry_of
 from reactor._core.actors.parameters import Parameters
 from reactor._core.messaging.deferred_replies import Answer, defer_outcome, defer_reply
 from reactor._core.messaging.outbox_asks import Ask, wait_for_room, when_done
@@ -42,6 +43,7 @@ __all__ = [
     "open_outbox",
     "outbox_variable",
     "own_call",
+    "retry_of",
     "system_of",
     "wait_for_room",
     "when_done",

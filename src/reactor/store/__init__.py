@@ -6,8 +6,18 @@ with needs_extra("store", "reactor.store"):
     import msgspec  # noqa: F401
 
 from reactor.store._entities.actor import DurableActor
-from reactor.store._errors import BadRecord, CommitUnknown, Conflict, Fenced, StoreError, StoreInUse
+from reactor.store._errors import (
+    BadRecord,
+    CommitUnknown,
+    Conflict,
+    Fenced,
+    ProcessDied,
+    StoreError,
+    StoreInUse,
+)
 from reactor.store._letters.letter_rows import Letter
+from reactor.store._letters.migration import LetterCall
+from reactor.store._letters.schedules import Cron, Every
 from reactor.store._retry import Retry
 from reactor.store._storage import Storage
 from reactor.store._store import Store
@@ -17,9 +27,13 @@ __all__ = [
     "BadRecord",
     "CommitUnknown",
     "Conflict",
+    "Cron",
     "DurableActor",
+    "Every",
     "Fenced",
     "Letter",
+    "LetterCall",
+    "ProcessDied",
     "Retry",
     "Storage",
     "Store",

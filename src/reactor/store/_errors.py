@@ -45,6 +45,12 @@ class Conflict(StoreError):
     __module__ = "reactor.store"
 
 
+class ProcessDied(Exception):
+    """The error of a letter whose process ended while it was being handled. It is never raised."""
+
+    __module__ = "reactor.store"
+
+
 class ChangedOutside(StoreError):
     """A write has not found the version that it expected."""
 

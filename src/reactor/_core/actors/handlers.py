@@ -126,6 +126,11 @@ class Handler:
         cls: type | None = None,
     ) -> None:
         self.options = options = options_of(method)
+        if options.retry is not None and cls is not None and not extension_of(cls).stores_state:
+            raise TypeError(
+                f"{cls.__name__}.{name} has retry=, but only the letters of a DurableActor are"
+                " retried; catch the exception in the method, or ask again"
+            )
         reentrant = options.reentrant
         self.name = name
         self.method = method

@@ -122,7 +122,8 @@ def _describe(letter: letter_rows.Letter) -> tuple[object, ...]:
             due = f"{datetime.datetime.fromtimestamp(letter.due, datetime.UTC):%FT%TZ}"
         except (OverflowError, OSError, ValueError):
             due = "never"
-    args = ", ".join(map(repr, letter.args))
+    named = [f"{name}={value!r}" for name, value in letter.keywords.items()]
+    args = ", ".join([*map(repr, letter.args), *named])
     call = f"{letter.method}({args[:LONGEST_CALL]}{'...' * (len(args) > LONGEST_CALL)})"
     name, error = letter.name or "", letter.error or ""
     return letter.table, repr(letter.key), name, call, due, letter.attempts, error

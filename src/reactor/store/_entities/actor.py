@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import inspect
-import math
-import time
 import typing
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from reactor import Actor, System
 from reactor._base.keywords import with_keywords
 from reactor._values import variation
-from reactor.extension import Extension, built_in, hook, key_of, own_call, system_of
+from reactor.extension import Extension, built_in, hook, key_of, own_call, retry_of, system_of
 from reactor.store._backends.base import ANY, ENTITIES, REMINDERS
 from reactor.store._commit import transactions
 from reactor.store._commit.side_effects import Unstash
 from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._entities.handling import PlainHandler
 from reactor.store._entities.state import StateAttribute
-from reactor.store._letters import delivery, letter_rows
+from reactor.store._letters import delivery, letter_rows, reminders, schedules
+from reactor.store._letters.current import LetterAttribute
+from reactor.store._letters.letter_rows import Letter
+from reactor.store._letters.migration import LetterCall
+from reactor.store._letters.schedules import Cron, Every
+from reactor.store._retry import Retry
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import TableSchema
 
@@ -75,6 +79,8 @@ class Durability(Extension):
             return delivery.deliver
         if name == "on_stop":
             return on_stop
+        if name == "on_start":
+            method = reminders.keeping_schedules(method)
         if name in ("on_start", "on_terminated"):
             return run_hook
         if inspect.iscoroutinefunction(method):
@@ -123,19 +129,31 @@ class DurableActor(Actor, Generic[S]):
 
     _reactor_table: ClassVar[str]
     _reactor_version: ClassVar[int] = 1
+    _reactor_letter_version: ClassVar[int] = 1
     _reactor_schema: ClassVar[TableSchema]  # set by `Durability.schema_of`
     _reactor_entity: Entity | None = None
 
     state: S
     """The stored state. Change it in place or replace it, only while a handler or a hook runs."""
 
+    letter = LetterAttribute()
+    """The `Letter` that has started the running handler, or None if no letter has."""
+
     def __init_subclass__(
-        cls, *, table: str | None = None, version: int | None = None, **options: object
+        cls,
+        *,
+        table: str | None = None,
+        version: int | None = None,
+        letter_version: int | None = None,
+        **options: object,
     ) -> None:
         super().__init_subclass__(**options)
         cls.state = StateAttribute()  # type: ignore[assignment]  # hides any default
         cls._reactor_table = cls.__name__ if table is None else table
         cls._reactor_version = cls._reactor_version if version is None else version
+        if letter_version is not None:
+            cls._reactor_letter_version = letter_version
+        _check_letter_settings(cls)
 
     @hook
     def initial_state(self) -> S:
@@ -153,31 +171,44 @@ class DurableActor(Actor, Generic[S]):
         """Turn a state of `version`, as dicts and lists, into one of the next version."""
         raise NotImplementedError
 
+    @staticmethod
+    @hook
+    def migrate_letter(call: LetterCall, version: int, /) -> object:
+        """Change a stored call of that `letter_version`, in place, into one of the next version."""
+        raise NotImplementedError
+
+    @built_in
+    def on_letter_failed(self, letter: Letter, error: BaseException, /) -> object:
+        """Called as a transaction when a letter to this entity has used up its attempts.
+
+        Return True if that settles the matter, and the letter is deleted. Otherwise it is kept as
+        failed. If this raises, it is rolled back and tried again as a letter would be.
+        """
+        return None
+
     @built_in
     def remind(
         self,
         name: str,
-        seconds: float,
+        when: float | timedelta | datetime | Every | Cron,
         method: Callable[Concatenate[Self, P], object],
         /,
         *args: P.args,
         **keywords: P.kwargs,
     ) -> None:
-        """Have a method, which may be private, called once after a delay, even across restarts.
+        """Have a method, which may be private, called later, even across restarts.
 
-        The reminder replaces one of the same name. With a negative delay it fires at once.
+        `when` is seconds or a `timedelta` from now, or an aware `datetime`; a time in the past is
+        now. With an `Every` or a `Cron` the reminder repeats until it is forgotten. It replaces one
+        of the same name.
         """
-        if not isinstance(seconds, int | float) or not math.isfinite(seconds):
-            raise ValueError(f"the delay must be a finite number of seconds; got {seconds!r}")
+        store = system_of(self).store
+        due, repetition = schedules.first_due(when, store._clock.time())
         call = own_call(self, method, args, keywords)
-        tracer = system_of(self).store._tracer
         transaction, table, key = self._reactor_reminder(name)
-        content = letter_rows.pack_call(type(self), key_of(self), *call, tracer)
-        content.name = name
-        transaction.write_letter(
-            (table, key),
-            letter_rows.written(table, key, ANY, content, time.time() + max(seconds, 0)),
-        )
+        content = letter_rows.pack_call(type(self), key_of(self), *call, store._tracer)
+        content.name, content.id, content.repetition = name, letter_rows.new_id(), repetition
+        transaction.write_letter((table, key), letter_rows.written(table, key, ANY, content, due))
 
     @built_in
     def forget(self, name: str, /) -> None:
@@ -212,6 +243,10 @@ class DurableActor(Actor, Generic[S]):
         """Handle the tells or the reminder that are due. Only the store sends this message."""
         return await delivery.deliver(self, reminder, limit, max_bytes, is_trial)
 
+    @classmethod
+    def _reactor_has_hook(cls) -> bool:
+        return cls.on_letter_failed is not DurableActor.on_letter_failed
+
     def _reactor_reminder(self, name: str) -> tuple[transactions.Transaction, str, bytes]:
         """Return the running transaction, and the table and key of the reminder's row."""
         if not isinstance(name, str):
@@ -227,6 +262,20 @@ class DurableActor(Actor, Generic[S]):
 
 
 DurableActor.state = StateAttribute()  # type: ignore[misc]
+
+
+def _check_letter_settings(cls: type[DurableActor[Any]]) -> None:
+    version = cls._reactor_letter_version
+    if type(version) is not int or not 1 <= version < 2**31:
+        raise ValueError(f"letter_version must be a positive integer, got {version!r}")
+    if version > 1 and cls.migrate_letter is DurableActor.migrate_letter:
+        raise TypeError(
+            f"{cls.__name__} has letter_version={version}, so it needs a static method"
+            " migrate_letter(call, version)"
+        )
+    for name, member in vars(cls).items():
+        if not isinstance(retry_of(member), Retry | None):
+            raise TypeError(f"{cls.__name__}.{name} needs a policy such as retry=Retry(attempts=3)")
 
 
 def _state_type(cls: type) -> Any:

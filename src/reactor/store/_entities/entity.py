@@ -23,6 +23,7 @@ from reactor.store._tables.records import Record, TableSchema
 
 if TYPE_CHECKING:
     from reactor.store._entities.actor import DurableActor
+    from reactor.store._letters.current import RunningLetter
 
 S = TypeVar("S")
 
@@ -35,6 +36,9 @@ class Entity(Owner):
         self.schema = schema
         self.key = key  # encoded
         self.is_delivering = False  # it is handling letters
+        self.running_letter: RunningLetter | None = None
+        # The id and the exception of the letter that failed last, for `on_letter_failed`.
+        self.last_failure: tuple[str, BaseException] | None = None
 
     async def begin(self, actor: DurableActor[S], is_hook: bool = False) -> Transaction:
         """Wait until the state is loaded and there is room, and return a new transaction."""

@@ -9,4 +9,7 @@ A letter is a row that its sender's commit writes and its handler's commit delet
 4. `delivery` runs in the entity: it reads the rows and calls their handlers.
 5. After a failure, `retries` postpones the letter or sets it aside. If no single letter can be
    blamed, as when the process dies, `suspects` and `trials` find the one at fault.
+6. `failed` sends a letter that was set aside again.
+
+`schedules` and `reminders` have the times of reminders, and `migration` reads older letters.
 """

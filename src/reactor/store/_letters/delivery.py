@@ -10,8 +10,10 @@ This code runs as a handler of the entity, on its thread and in its process.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Sized
+from collections.abc import Awaitable, Callable, Sized
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -25,9 +27,9 @@ from reactor.store._commit.procedures import transact
 from reactor.store._commit.transactions import Transaction
 from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._errors import Conflict, StoreError
-from reactor.store._letters import letter_rows
-from reactor.store._letters.letter_rows import AT_ONCE
-from reactor.store._letters.retries import count_failure, is_outage
+from reactor.store._letters import letter_rows, migration, reminders, retries, stored_errors
+from reactor.store._letters.current import RunningLetter
+from reactor.store._letters.letter_rows import AT_ONCE, LetterContent
 from reactor.store._tables import key_encoding
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ async def deliver(
     try:
         report = await run.handle_letters(limit, max_bytes)
     finally:
-        entity.is_delivering = False
+        entity.is_delivering, entity.running_letter = False, None
     # An empty transaction holds the report back until all the commits above are stored. If one of
     # them fails, the dispatcher gets the error instead, and the letters are still in the database.
     last = Transaction(entity.waiters, None, None)
@@ -89,26 +91,38 @@ async def deliver(
 class _DeliveryRun:
     """The state of one delivery while the entity works through its letters."""
 
-    __slots__ = ("actor", "entity", "epoch", "is_trial", "may_retry", "reminder", "source", "table")
+    __slots__ = (
+        "actor",
+        "entity",
+        "epoch",
+        "has_called",
+        "is_trial",
+        "may_retry",
+        "reminder",
+        "source",
+        "store",
+        "table",
+    )
 
     def __init__(
         self, actor: DurableActor[Any], entity: Entity, reminder: bytes | None, is_trial: bool
     ) -> None:
         self.actor, self.entity, self.is_trial = actor, entity, is_trial
-        self.source = entity.waiters.source
+        self.source, self.store = entity.waiters.source, entity.waiters.store
         self.epoch = self.source.epoch
         self.table = f"{TELLS if reminder is None else REMINDERS}:{entity.schema.name}"
         self.reminder = reminder
         # False after a conflict whose redo was refused, because it would have sent an ask twice.
         # A retry would send that ask again too, so the letter is set aside at once.
         self.may_retry = True
+        self.has_called = False  # whether the present letter has got as far as its method
 
     async def handle_letters(self, limit: int, max_bytes: int) -> DeliveryReport:
         start = self.reminder or self.entity.key
         stop = start + (b"\0" if self.reminder else key_encoding.PAST)
         page_bytes = max_bytes if max_bytes < MAX_PAGE_BYTES else MAX_PAGE_BYTES
         rows = await self.source.scan(self.table, start, stop, limit, None, page_bytes)
-        clock, end = self.entity.waiters.store._clock, time.monotonic() + MAX_SECONDS
+        clock, end = self.store._clock, time.monotonic() + MAX_SECONDS
         for handled, row in enumerate(rows):
             if row[4] is not None and row[4] > clock.time():
                 return DeliveryReport(row[4], handled)
@@ -141,24 +155,21 @@ class _DeliveryRun:
         An error that may not be the letter's fault is raised instead, for the dispatcher to judge.
         """
         actor, entity, table = self.actor, self.entity, self.table
+        content = letter_rows.content_of(row[3])
+        run = self._call_handler if content.hook_attempts is None else self._call_hook
+        self.has_called = False
 
         async def begin() -> Transaction:
+            ending = reminders.ending(table, row, content, self.store._clock.time())
             transaction = await entity.begin(actor)
             if transaction.epoch != self.epoch:  # a rollback may have restored earlier letters
                 raise StoreError("a commit has failed since the letters were read")
-            # Delete the row first, so that the handler can set a reminder of the same name.
-            transaction.write_letter((table, row[0]), letter_rows.removed(table, row[0], row[1]))
+            # End the letter first, so that the handler can set or forget a reminder of that name.
+            transaction.write_letter((table, row[0]), ending)
             return transaction
 
         def call() -> object:
-            content = letter_rows.content_of(row[3])
-            method = method_named(type(actor), content.method)
-            args = letter_rows.unpack_arguments(type(actor), method, content)
-            tracer = entity.waiters.store._tracer
-            if tracer is None:
-                return call_with(method, actor, args)
-            is_reminder = content.name is not None
-            return tracer.deliver(content.trace, is_reminder, content.method, actor, args)
+            return run(row, content)
 
         try:
             transaction = await transact(begin, call, ())
@@ -181,9 +192,47 @@ class _DeliveryRun:
         self.may_retry = transaction.asks is None or not _is_conflict(transaction.error)
         return self._checked(transaction.error)
 
+    def _call_handler(self, row: ScannedRow, content: LetterContent) -> object:
+        name, method, args = migration.call_in(type(self.actor), content)
+        self.entity.running_letter = RunningLetter(self.table, row, (name, args))
+        return self._call(content, name, method, args)
+
+    async def _call_hook(self, row: ScannedRow, content: LetterContent) -> None:
+        """Call `on_letter_failed`, and set the letter aside unless that returns True."""
+        entity, call = self.entity, None
+        with contextlib.suppress(Exception):  # the arguments may be what has failed
+            call = migration.call_in(type(self.actor), content)[::2]
+        running = entity.running_letter = RunningLetter(self.table, row, call)
+        if entity.last_failure is not None and entity.last_failure[0] == content.id:
+            error = entity.last_failure[1]
+        else:
+            error = stored_errors.unpack(content.exception, content.error or "")
+        hook = method_named(type(self.actor), retries.HOOK)
+        result = self._call(content, retries.HOOK, hook, (running.letter, error))
+        if isinstance(result, Awaitable):
+            result = await result
+        transaction = self.store._required(retries.HOOK)
+        transaction.hold(partial(setattr, entity, "last_failure", None))
+        if result is not True:
+            transaction.write_letter(object(), retries.set_aside(self.table, row, content))
+            what = retries.label_of(self.table, row, content)
+            transaction.hold(partial(retries.log_set_aside, what, content.attempts, error))
+
+    def _call(
+        self,
+        content: LetterContent,
+        name: str,
+        method: Callable[..., object],
+        args: tuple[object, ...],
+    ) -> object:
+        self.has_called, tracer = True, self.store._tracer
+        if tracer is None:
+            return call_with(method, self.actor, args)
+        return tracer.deliver(content.trace, content.name is not None, name, self.actor, args)
+
     def _checked(self, error: BaseException) -> BaseException:
         """Return the handler's error, or raise `StoreError` if the store has caused it."""
-        if self.source.epoch != self.epoch or is_outage(error):
+        if self.source.epoch != self.epoch or retries.is_outage(error):
             if isinstance(error, StoreError):
                 raise error
             raise StoreError("the store has failed while a letter was handled") from error
@@ -194,7 +243,14 @@ class _DeliveryRun:
         waiters = self.entity.waiters
         count = Transaction(waiters, None, None)
         count.epoch, count.claim = self.epoch, self.entity.claim
-        changes = count_failure(waiters.store, self.table, row, error, is_final=not self.may_retry)
+        cls, content = type(self.actor), letter_rows.content_of(row[3])
+        is_covered = not self.has_called or retries.policy_of(self.store, cls, content).covers(
+            error
+        )
+        is_final = not (self.may_retry and is_covered)
+        changes = retries.count_failure(self.store, cls, self.table, row, error, is_final=is_final)
+        if content.hook_attempts is None and cls._reactor_has_hook():
+            self.entity.last_failure = letter_rows.id_of(row, content), error
         count.letters = dict(enumerate(changes))
         count.submit()
         count.outcome()  # if the commit fails later, so does the report

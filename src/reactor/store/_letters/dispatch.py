@@ -17,18 +17,19 @@ from __future__ import annotations
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Awaitable, Collection, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reactor.store._entities.actor import DurableActor
-from reactor.store._errors import StoreError
+from reactor.store._errors import ProcessDied, StoreError
 from reactor.store._letters import letter_rows, retries
 from reactor.store._letters.delivery import DeliveryReport
 from reactor.store._letters.queue import FREE_LETTERS, LetterDelivery, LetterQueue
 from reactor.store._letters.recipient_keys import RecipientKeys
-from reactor.store._letters.suspects import TRIALS_AFTER_DEATH, ProcessDied, SuspectLetters
+from reactor.store._letters.suspects import TRIALS_AFTER_DEATH, SuspectLetters
 from reactor.store._letters.sweeps import Sweeper
 from reactor.store._letters.trials import Suspicion, Trial
 from reactor.store._tables.records import logger
@@ -60,9 +61,7 @@ class LetterDispatcher:
         self.keys = RecipientKeys(self.engine, name)
         store = system.store
         self.clock = store._clock
-        self.suspects = SuspectLetters(
-            self.engine, store._waiters(), store._storage, name, self._max_deaths
-        )
+        self.suspects = SuspectLetters(self.engine, store._waiters(), cls, name, self._max_deaths)
         self.queue = LetterQueue(self.clock, capacity, 2 * interval, self.suspects.trials_for)
         self.sweeper = Sweeper(
             self.engine,
@@ -114,7 +113,7 @@ class LetterDispatcher:
         """Return how many deaths a letter may cause before it is set aside."""
         cluster = self.system.cluster
         if cluster is None:
-            return self.suspects.storage.attempts
+            return sys.maxsize  # only its attempts limit them
         is_last = len(cluster.nodes_serving(self.cls)) <= 1
         return 2 if is_last else MAX_NODE_DEATHS  # it takes two deaths to blame a letter
 

@@ -6,11 +6,15 @@ commit order, and a reminder's key continues with the reminder's name.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal, Protocol
+from uuid import UUID, uuid4
 
 import msgspec
 from msgspec import msgpack
@@ -22,6 +26,7 @@ from reactor._values.codec import ValueCodec, is_exact, tree_of, without_type
 from reactor._values.keywords import KeywordCodecs, decode_head
 from reactor._values.refusal import Refusal
 from reactor.store._backends.base import APPEND, FAILED, TELLS, Change, ScannedRow
+from reactor.store._letters.schedules import Cron, Every, Repetition
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import LIMITS, PLAIN, UNTYPED, encode, first_version
 
@@ -41,6 +46,13 @@ class LetterContent(msgspec.Struct, omit_defaults=True):
     # which did not keep the key's type.
     key: Any = msgspec.UNSET
     keywords: bytes | None = None  # the head that says which of the arguments are keywords
+    version: int = 1  # the `letter_version` of the recipient's class, as the sender had it
+    id: str = ""  # empty in a new tell; see `id_of`
+    repetition: Repetition | None = None  # of a repeating reminder
+    beat: float | None = None  # of a repeating reminder's beat that has been set aside
+    # These two are set while the letter waits for `on_letter_failed`.
+    hook_attempts: int | None = None  # how many the hook has used up
+    exception: bytes = b""  # the handler's last; see `stored_errors`
 
 
 class TraceCarrier(Protocol):
@@ -57,7 +69,8 @@ _split = msgpack.Decoder(list[msgspec.Raw]).decode
 class Letter:
     """A durable tell or a reminder that has not taken effect yet.
 
-    `due` is a time on the clock of `time.time()`.
+    `due` is in seconds since 1970, and `attempts` is how many it has used up. A repeating reminder
+    has a `schedule`, and its `beat` is when the schedule made it due.
     """
 
     __module__ = "reactor.store"
@@ -73,6 +86,15 @@ class Letter:
     error: str | None
     _row: ScannedRow = field(repr=False, compare=False)
     keywords: dict[str, Any] = field(default_factory=dict)
+    id: str = ""
+    """A UUID that is the same in every try. Each beat of a repeating reminder has its own."""
+    schedule: Every | Cron | None = None
+    beat: datetime | None = None
+
+    @property
+    def attempt(self) -> int:
+        """The number of the try that runs or comes next, from 1; for a failed letter, its last."""
+        return self.attempts + (self.kind != FAILED)
 
 
 def content_of(data: bytes) -> LetterContent:
@@ -88,10 +110,50 @@ def letter_from(table: str, row: ScannedRow) -> Letter:
     content = content_of(row[3])
     key = key_of_recipient(row[0], content)
     args, keywords = _arguments_in(content)
+    schedule, beat = None, content.beat
+    if content.repetition is not None:
+        beat = content.repetition.beat
+        with contextlib.suppress(ValueError, ImportError):  # so that a listing goes on
+            schedule = content.repetition.schedule()
     return Letter(
         *(kind, name, key, content.name, content.method, args),
         *(row[4] or None, content.attempts, content.error, row, keywords),
+        *(
+            id_of(row, content),
+            schedule,
+            None if beat is None else datetime.fromtimestamp(beat, UTC),
+        ),
     )
+
+
+def id_of(row: ScannedRow, content: LetterContent) -> str:
+    """Return a letter's id.
+
+    A new tell stores none, to save time and space. Its key is unique, because its number begins
+    with the store's generation, so its id is a digest of the row. Whoever moves or postpones such a
+    row stores the id in it. The same goes for a reminder from Reactor 0.2.0.
+    """
+    if content.id:
+        return content.id
+    source = row[0] + repr(row[4] or AT_ONCE).encode() + bytes(content.args)
+    digest = hashlib.blake2b(source, digest_size=16).digest()
+    return str(UUID(bytes=digest, version=4))
+
+
+def new_id() -> str:
+    return str(uuid4())
+
+
+def untried(content: LetterContent) -> LetterContent:
+    """Return the content without the record of its failures."""
+    return msgspec.structs.replace(
+        content, attempts=0, error=None, hook_attempts=None, exception=b""
+    )
+
+
+def have_same_call(first: LetterContent, second: LetterContent) -> bool:
+    calls = [(each.version, each.method, each.args, each.keywords) for each in (first, second)]
+    return calls[0] == calls[1]
 
 
 def key_of_recipient(row_key: bytes, content: LetterContent) -> object:
@@ -100,17 +162,22 @@ def key_of_recipient(row_key: bytes, content: LetterContent) -> object:
     return key if content.key is msgspec.UNSET else keys.restored(key, content.key)
 
 
+def untyped_arguments(content: LetterContent) -> tuple[list[object], dict[str, object]]:
+    """Return the positional and keyword arguments, decoded without their annotations."""
+    args = without_type(bytes(content.args), UNTYPED)
+    if type(args) is not list:
+        raise ValueError("the letter's arguments are corrupt")
+    names = () if content.keywords is None else decode_head(content.keywords).names
+    count = len(args) - len(names)
+    return args[:count], dict(zip(names, args[count:], strict=True))
+
+
 def _arguments_in(content: LetterContent) -> tuple[list[object], dict[str, object]]:
     """Return the arguments for display. Corrupt ones come as bytes, so a listing goes on."""
     try:
-        args = without_type(bytes(content.args), UNTYPED)
-        if type(args) is list:
-            names = () if content.keywords is None else decode_head(content.keywords).names
-            count = len(args) - len(names)
-            return args[:count], dict(zip(names, args[count:], strict=True))
+        return untyped_arguments(content)
     except Exception:
-        pass
-    return [bytes(content.args)], {}
+        return [bytes(content.args)], {}
 
 
 def written(
@@ -128,7 +195,7 @@ def removed(table: str, key: bytes, expected: int) -> Change:
 def posted_again(name: str, row: ScannedRow) -> list[Change]:
     """Return the changes that delete a failed letter and send it again as a new tell."""
     content = content_of(row[3])
-    fresh = msgspec.structs.replace(content, attempts=0, error=None)
+    fresh = msgspec.structs.replace(untried(content), id=id_of(row, content))
     tell = written(f"{TELLS}:{name}", recipient_in(row[0]), APPEND, fresh, AT_ONCE)
     return [removed(f"{FAILED}:{name}", row[0], row[1]), tell]
 
@@ -152,11 +219,11 @@ def pack_call(
         if args and type(args[-1]) is KeywordNames:
             head, data = _keywords_of(cls, method, name).encode(args)
         else:
-            data = _codec_of(cls, method, name, len(args)).encode(args)
+            data = codec_of(cls, method, name, len(args)).encode(args)
     except Refusal as refusal:
         raise _call_of(cls, method, name).blame(args, refusal, "stored") from refusal
     content = LetterContent(name, msgspec.Raw(data))
-    content.keywords = head
+    content.keywords, content.version = head, getattr(cls, "_reactor_letter_version", 1)
     content.key = None if type(key) is str or type(key) is int else keys.typed_tree(key)
     if tracer is not None:
         content.trace = tracer.carry(copy_context())
@@ -170,7 +237,7 @@ def unpack_arguments(
     if content.keywords is not None:
         return _keywords_of(cls, method, content.method).decode(content.keywords, data)
     count = len(tree_of(data) if is_exact(data) else _split(data))
-    args: tuple[object, ...] = _codec_of(cls, method, content.method, count).decode(data)
+    args: tuple[object, ...] = codec_of(cls, method, content.method, count).decode(data)
     return args
 
 
@@ -185,10 +252,12 @@ def _keywords_of(cls: type, method: Callable[..., object], name: str) -> Keyword
 
 
 @functools.lru_cache(4096)
-def _codec_of(cls: type, method: Callable[..., object], name: str, count: int) -> ValueCodec:
+def codec_of(
+    cls: type, method: Callable[..., object], name: str, count: int, keywords: tuple[str, ...] = ()
+) -> ValueCodec:
     call = _call_of(cls, method, name)
     try:
-        call.signature.bind(*range(count + 1))
+        call.signature.bind(*range(count + 1), **dict.fromkeys(keywords))
     except TypeError as error:
         raise TypeError(f"the arguments of {call.label} cannot be stored: {error}") from None
-    return call.codec_of_arguments(count)
+    return call.codec_of_arguments(count, keywords)

@@ -21,12 +21,14 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import msgpack
 
 from reactor.store._backends.base import (
     ANY,
+    DATA,
     PAGE,
     REMINDERS,
     SUSPECTS,
@@ -37,22 +39,20 @@ from reactor.store._backends.base import (
 )
 from reactor.store._commit.engine import CommitBatch, Engine
 from reactor.store._commit.waiters import CommitWaiters
-from reactor.store._errors import StoreError
+from reactor.store._errors import ProcessDied, StoreError
 from reactor.store._letters import letter_rows
 from reactor.store._letters.delivery import MAX_LETTERS
 from reactor.store._letters.retries import count_failure
 from reactor.store._letters.trials import Suspicion
-from reactor.store._storage import Storage
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import first_version
+
+if TYPE_CHECKING:
+    from reactor.store._entities.actor import DurableActor
 
 # How many of an entity's letters are trials after a death. The culprit is within the run of tells
 # that was under way, and as many reminders may take turns with those.
 TRIALS_AFTER_DEATH = 2 * MAX_LETTERS
-
-
-class ProcessDied(Exception):
-    """The error recorded for a letter whose process ended while it was being handled."""
 
 
 class SuspectLetters:
@@ -62,11 +62,11 @@ class SuspectLetters:
         self,
         engine: Engine,
         waiters: CommitWaiters,
-        storage: Storage,
+        cls: type[DurableActor[Any]],
         name: str,
         max_deaths: Callable[[], int],
     ) -> None:
-        self.engine, self.waiters, self.storage = engine, waiters, storage
+        self.engine, self.waiters, self.cls = engine, waiters, cls
         self.clock = waiters.store._clock
         self.name = name
         self.table = f"{SUSPECTS}:{name}"
@@ -174,9 +174,11 @@ class SuspectLetters:
             after.failures, after.counted = 1, 0
         is_final = is_death and after.failures >= self.max_deaths()
         attempts = after.failures - after.counted
-        changes = count_failure(self.waiters.store, table, row, error, attempts, is_final)
+        changes = count_failure(self.waiters.store, self.cls, table, row, error, attempts, is_final)
         after.counted, after.letter = after.failures, row[0]
         kept = after if len(changes) == 1 else None  # else the letter is set aside
+        if kept is not None and letter_rows.content_of(changes[0][DATA]).hook_attempts == 0:
+            kept.failures = kept.counted = 1  # the handler's deaths do not count against the hook
         await self._commit_if_unchanged(table, row, [*changes, self._change(key, kept)])
         if kept is None:
             self.known.pop(key, None)
@@ -187,7 +189,7 @@ class SuspectLetters:
         """Use up one attempt of the key's next letter, unless `letter` names another one."""
         found = await self._letter_at(key)
         if found is not None and letter in (None, found[1][0]):
-            changes = count_failure(self.waiters.store, *found, error)
+            changes = count_failure(self.waiters.store, self.cls, *found, error)
             await self._commit_if_unchanged(*found, changes)
 
     async def next_letter(self, key: bytes) -> DueLetter | None:
