@@ -118,7 +118,7 @@ class Snapshot(TypedDict):
     busiest: list[ActorInfo]
     deepest: list[ActorInfo]
     suspended: list[HandlerInfo]
-    tasks: list[HandlerInfo]  # from `start_task`; `method` is the name of the task's function
+    tasks: list[HandlerInfo]  # `method` is a task's function, `enter(TYPE)` or `leave(TYPE)`
     waits: list[Wait]
     listeners: list[str]
     connections: list[ConnectionInfo]

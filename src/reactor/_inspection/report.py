@@ -163,8 +163,8 @@ class ThreadReport:
                 on_threads[ident]["stack"] = stacks.from_handler(stack)
 
     def of_tasks(self) -> Steps:
-        for task in list(itertools.islice(self.runtime.background_tasks, self.limit)):
-            row = self.handler(task.cell, task.function_name, time.monotonic() - task.began)
+        for task in list(itertools.islice(self.runtime.owned_tasks, self.limit)):
+            row = self.handler(task.cell, task.activity, time.monotonic() - task.began)
             self.snapshot["tasks"].append(row | {"stack": stacks.of_task(task)})
             yield
 

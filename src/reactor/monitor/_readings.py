@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, cast
 
+from reactor._core.actors.owned_tasks import BackgroundTask
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.scheduling import mailbox_depths, meter, metering
 from reactor._core.scheduling.meter import Meter
@@ -52,9 +53,10 @@ def read_counts(runtime: NetRuntime) -> Steps:
     for method in list(counts.methods.values()):
         metrics += _of_method(method)
         yield
-    tasks = Counter(
-        counts.label_of(each.cell.kind.cls.__name__) for each in runtime.background_tasks
-    )
+    tasks: Counter[str] = Counter()
+    for task in list(runtime.owned_tasks):
+        tasks[counts.label_of(task.cell.kind.cls.__name__)] += isinstance(task, BackgroundTask)
+        yield
     for actor, events in counts.events.copy().items():
         metrics += [counter(*EVENTS[name], count, actor=actor) for name, count in events.items()]
         text = "Tasks from start_task that have not ended."

@@ -334,3 +334,19 @@ async def test_hooks_that_enter_no_scope_keep_no_task(system, clock, caplog, pau
     assert {each for each in asyncio.all_tasks() - before if each.get_coro()} == set()
     await actor.stop()
     assert caplog.records == []
+
+
+async def test_a_snapshot_lists_a_manager_only_while_it_is_entered_or_left(system, clock):
+    async def listed():
+        await run_until_idle(system)
+        return [row["method"].split("(")[0] for row in (await system.snapshot())["tasks"]]
+
+    holder = system.spawn(Holder)
+    entered = holder.ask(Holder.hold, noting([], "a", enter=5, leave=5))
+    assert await listed() == ["enter"]
+    await entered
+    assert await listed() == []
+    stopped = holder.stop()
+    assert await listed() == ["leave"]
+    await stopped
+    assert await listed() == []

@@ -33,6 +33,8 @@ class OwnedTask(asyncio.Task[R]):
 
     told_at = math.inf  # when it was told to end, on the thread's clock
     is_forced = False  # it has been cancelled because the grace is over
+    activity = ""  # what a snapshot shows it doing
+    began = 0.0  # when it began that
 
     def __init__(
         self, cell: ActorCell, label: str, body: Coroutine[Any, Any, R], context: Context
@@ -47,6 +49,14 @@ class OwnedTask(asyncio.Task[R]):
         if not (self.done() or thread.is_current()) and thread.inbox.post(super().cancel, msg):
             return True
         return super().cancel(msg)
+
+    def show(self, activity: str) -> None:
+        """List the task in snapshots, from now until `hide`."""
+        self.activity, self.began = activity, time.monotonic()
+        self.cell.host.owned_tasks[self] = None
+
+    def hide(self) -> None:
+        self.cell.host.owned_tasks.pop(self, None)
 
     def note_told(self) -> bool:
         """Record that the task is told to end. Return False if it has been told before."""
@@ -71,14 +81,13 @@ class BackgroundTask(OwnedTask[R]):
         call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]],
         context: Context,
     ) -> None:
-        self.function_name = name
         self.call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]] | None = call
-        self.began = time.monotonic()
         self.gates: list[Callable[[], Awaitable[object]]] = []
         self.outbox: Outbox | None = None  # which has yet to confirm the start
         tracer = cell.thread.tracer
         span = tracer.span_of_task(cell, name, copy_context()) if tracer is not None else None
         super().__init__(cell, f"task {name}", self._run(span), context)
+        self.show(name)
 
     async def _run(self, span: AbstractContextManager[None] | None) -> R:
         while self.gates:
@@ -89,7 +98,7 @@ class BackgroundTask(OwnedTask[R]):
             with span or contextlib.nullcontext():
                 awaitable = call() if callable(call) else call
                 if not inspect.isawaitable(awaitable):
-                    raise not_async_error(self.function_name)
+                    raise not_async_error(self.activity)
                 return await awaitable
         except BaseException as raised:
             error = raised
@@ -135,6 +144,7 @@ class ManagerTask(OwnedTask[None]):
         self.cause: BaseException | None = None  # the exception to leave the manager with
         label = f"context manager {type(manager).__name__}"
         super().__init__(cell, label, self._hold(), context)
+        self.show(f"enter({type(manager).__name__})")
 
     async def _hold(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -145,9 +155,13 @@ class ManagerTask(OwnedTask[None]):
                 assert isinstance(self.manager, AbstractContextManager)
                 self.value = stack.enter_context(self.manager)
             self.is_entered = True
+            self.hide()
             if not self.entered.done():
                 self.entered.set_result(changed_variables(before, copy_context()))
-            await self.may_leave.wait()
+            try:
+                await self.may_leave.wait()
+            finally:
+                self.show(f"leave({type(self.manager).__name__})")
             if self.cause is not None:  # not raised, which would add to its traceback
                 await stack.__aexit__(type(self.cause), self.cause, self.cause.__traceback__)
 

@@ -91,7 +91,7 @@ class OwnedWork:
         context = outboxes.context_with(NO_TRANSACTION, cell.host.context.copy())
         restart_loops.mark_hook(cell, context)
         task = BackgroundTask(cell, name, call, context)
-        self.tasks[task] = cell.host.background_tasks[task] = None
+        self.tasks[task] = None
         task.add_done_callback(self.on_end, context=cell.thread.context)
         metering.count(cell.thread, "tasks", cell.kind.cls)
         if self.phase >= OwnershipPhase.CANCELLING:
@@ -167,9 +167,9 @@ class OwnedWork:
             logger.error("%s failed", task.get_name(), exc_info=error)
 
     def forget(self, task: OwnedTask[Any]) -> None:
+        task.hide()
         if isinstance(task, BackgroundTask):
             self.tasks.pop(task, None)
-            self.cell.host.background_tasks.pop(task, None)
         elif isinstance(task, ManagerTask):
             self.managers.pop(task, None)
         if task is self.last_undone:
@@ -210,14 +210,16 @@ class OwnedWork:
         self.cancel_tasks()
         now = self.cell.thread.clock()
         owned: list[OwnedTask[Any]] = [*self.tasks, *self.managers]
-        for task in owned:
-            if now - task.told_at < 0.9 * UNWIND_TIMEOUT:
-                continue
+        overdue = [task for task in owned if now - task.told_at >= 0.9 * UNWIND_TIMEOUT]
+        for label, is_forced in dict.fromkeys((task.label, task.is_forced) for task in overdue):
+            if is_forced:
+                logger.error("%s of %s ignores cancellation and is left behind", label, self.cell)
+            else:
+                logger.warning("%s of %s outlasts the grace and is cancelled", label, self.cell)
+        for task in overdue:
             if task.is_forced:
-                logger.error("%s ignores cancellation and is left behind", task.get_name())
                 self.forget(task)
             else:
-                logger.warning("%s has outlasted the grace and is cancelled", task.get_name())
                 task.is_forced = True
                 task.cancel()
 

@@ -23,7 +23,7 @@ from reactor._core.scheduling.scheduler import ActorThread
 from reactor._core.scheduling.timers import Timers
 
 if TYPE_CHECKING:
-    from reactor._core.actors.owned_tasks import BackgroundTask
+    from reactor._core.actors.owned_tasks import OwnedTask
     from reactor.transport import TransportFactory
 
 
@@ -67,7 +67,7 @@ class Runtime:
         root_type = BaseCell if group is None else group.root_type
         self.root = root_type(self.thread, None, spawning.kind_of(Actor), None)
         self.timers = Timers(self.thread)
-        self.background_tasks: dict[BackgroundTask[Any], None] = {}
+        self.owned_tasks: dict[OwnedTask[Any], None] = {}
         self.subscriptions: Subscriptions = (
             Subscriptions() if first is None else first.subscriptions
         )

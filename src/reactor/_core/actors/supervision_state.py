@@ -16,7 +16,7 @@ from reactor._base.bounds import UNWIND_TIMEOUT
 
 if TYPE_CHECKING:
     from reactor._core.actors.base_cell import BaseCell
-    from reactor._core.actors.owned_tasks import BackgroundTask
+    from reactor._core.actors.owned_tasks import OwnedTask
     from reactor._core.actors.restart_loops import RestartLoop
     from reactor._core.actors.watching import Watch
     from reactor._core.messaging.message import ReplyCore
@@ -39,7 +39,8 @@ class Host(Protocol):
     context: Context  # hooks run in a copy
     system: Any  # the `System`, which is on a higher level
     timers: Timers
-    background_tasks: dict[BackgroundTask[Any], None]  # of all the thread's actors, oldest first
+    # For snapshots, oldest first: the actors' tasks, and the managers being entered or left.
+    owned_tasks: dict[OwnedTask[Any], None]
 
     def crashed(self, crash: Crash) -> None: ...
 
