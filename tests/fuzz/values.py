@@ -1,7 +1,10 @@
 """The store's keys, and the values that come from other nodes."""
 
 import contextlib
+from typing import Any
 from uuid import UUID
+
+import numpy
 
 from reactor._core.actors.handlers import Handler
 from reactor._values.compare import difference
@@ -9,6 +12,8 @@ from reactor.cluster._links.encoding import MsgpackEncoding
 from reactor.store._tables import key_encoding
 from tests.cluster.values import ERRORS, Mirror, whole
 from tests.fuzz import target
+from tests.values.test_arrays import ARRAYS, SCALARS
+from tests.values.test_models import KEPT, validation_error
 
 
 def key_from(source, depth=0):
@@ -59,7 +64,10 @@ def packed(name, value):
 
 @target(b"", *[packed(*case) for case in CASES], words=TAGS)
 def cluster_values(data):
-    handler, payload = HANDLERS[sum(data[:1]) % len(HANDLERS)], data[1:]
+    check_payload(HANDLERS[sum(data[:1]) % len(HANDLERS)], data[1:])
+
+
+def check_payload(handler, payload):
     for unpack, pack in (
         (ENCODING.unpack_arguments, ENCODING.pack_arguments),
         (ENCODING.unpack_result, ENCODING.pack_result),
@@ -72,7 +80,30 @@ def cluster_values(data):
         assert difference(value, unpack(handler, again), ()) is None
 
 
+def handler_for(annotation):
+    def echo(self, value):
+        return value
+
+    echo.__annotations__ = {"value": annotation, "return": tuple[annotation]}
+    return Handler("echo", echo, cls=Mirror)
+
+
+LIBRARY_CASES = [*KEPT, *[(numpy.ndarray, each) for each in ARRAYS], (Any, SCALARS)]
+LIBRARY_HANDLERS = [handler_for(annotation) for annotation, _ in LIBRARY_CASES]
+LIBRARY_SEEDS = [
+    bytes([index]) + ENCODING.pack_arguments(LIBRARY_HANDLERS[index], (value,))
+    for index, (_, value) in enumerate(LIBRARY_CASES)
+]
+LIBRARY_WORDS = [b"\xc7\0(", b"\xc7\0)", b"\xc7\0*", b"\xa3|O8", b"\xa3|V0", b"\xa8$pyunset"]
+
+
+@target(b"", *LIBRARY_SEEDS, words=TAGS + LIBRARY_WORDS)
+def models_and_arrays(data):
+    check_payload(LIBRARY_HANDLERS[sum(data[:1]) % len(LIBRARY_HANDLERS)], data[1:])
+
+
 SMALL_ERRORS = [make() for name, make in ERRORS.items() if name not in ("huge", "wide")]
+SMALL_ERRORS.append(validation_error())
 EMPTY_CHAIN = b"\x90"
 
 

@@ -17,6 +17,9 @@ from zoneinfo import ZoneInfo
 
 import attrs
 import msgspec
+import numpy
+import numpy.typing
+import pydantic
 
 Colour = enum.Enum("Colour", {"RED": "red", "BLUE": "blue"})
 Odd = enum.Enum("Odd", {"NONE": None, "PAIR": (1, 2), "ONE": 1})
@@ -68,18 +71,30 @@ PLAIN_LEAVES = {
     timedelta: [timedelta(0), timedelta(-1, 2, 3), timedelta.max],
     Path: [Path("/etc"), Path("a")],
     range: [range(1, 9, 2)],
+    numpy.float32: [numpy.float32(0.1)],
+    numpy.generic: [numpy.True_, numpy.int8(-1), numpy.float64(2.5), numpy.datetime64("2026-01")],
+    pydantic.SecretStr: [pydantic.SecretStr("red"), pydantic.SecretStr("\udcff")],
+    pydantic.AnyUrl: [pydantic.AnyUrl("a://b"), pydantic.HttpUrl("http://example.org")],
 }
 LEAVES = PLAIN_LEAVES | {
     Colour: list(Colour),
     Odd: list(Odd),
     Rights: [Rights(0), Rights.READ | Rights.WRITE],
     Level: list(Level),
+    Name: [Name("n")],
     Region: list(Region),
     Seat: [Seat(1, Region.US)],
     Literal["a", 1, Colour.RED]: ["a", 1, Colour.RED],
     Annotated[int, msgspec.Meta(ge=0)]: [0, 2**70],
 }
-UNHASHABLE_LEAVES = {bytearray: [bytearray(b"ab")], float: [math.nan], Decimal: [Decimal("NaN")]}
+GRID = numpy.arange(6.0).reshape(2, 3)
+UNHASHABLE_LEAVES = {
+    bytearray: [bytearray(b"ab")],
+    float: [math.nan],
+    Decimal: [Decimal("NaN")],
+    numpy.ndarray: [GRID.astype(">i2"), numpy.array("red"), numpy.zeros(2, "i1,(2,)f4")],
+    numpy.typing.NDArray[numpy.float64]: [GRID, GRID.T, GRID[:, ::-2], GRID[:0], GRID + math.nan],
+}
 # Each suits some annotations, and msgspec would quietly turn it into something else under others.
 MISFITS = [
     *(True, 1, 2**60 + 1, 1.0, "red", "1.5", str(UUID(int=1)), b"red", bytearray(b"a"), None, NOON),
@@ -98,6 +113,7 @@ MISFITS = [
         Colour.RED,
     ),
     *(collections.defaultdict(int), collections.Counter("a"), collections.deque(), object()),
+    *(GRID.astype("f4"), numpy.array([None]), numpy.float32(1), pydantic.RootModel[int](1)),
 ]
 KEYS = [
     *("eu", 2, b"b", UUID(int=1), ("a", 1), True, 3.0, Decimal(4), Level.LOW, Region.US, Name("n")),
@@ -122,6 +138,7 @@ class Generator:
         makers = [self.leaf, self.anything]
         if depth:
             makers += [self.collection, self.row, self.union, self.union, self.record, self.record]
+            makers += [self.model]
             makers += [] if hashable else [self.mapping, self.typed_dict]
         annotation, make = self.chance.choice(makers)(depth - 1, hashable)
 
@@ -136,7 +153,7 @@ class Generator:
 
     def leaf(self, depth, hashable, leaves=LEAVES):
         annotation, values = self.chance.choice(list(leaves.items()))
-        if not hashable and self.chance.random() < 0.1:
+        if not hashable and self.chance.random() < 0.2:
             annotation, values = self.chance.choice(list(UNHASHABLE_LEAVES.items()))
         return annotation, lambda: self.chance.choice(values)
 
@@ -208,6 +225,33 @@ class Generator:
 
         return cls, make
 
+    def model(self, depth, hashable):
+        """Return a Pydantic model whose validator would spoil a value that passed through it."""
+        kinds = {f"f{at}": self.kind(depth, hashable) for at in range(self.chance.randint(1, 3))}
+        private = {} if hashable or self.flip(0.5) else {"_p": self.kind(depth)}
+        extra = self.chance.choice(["ignore", "forbid"] + ["allow"] * (not hashable))
+        hints = {name: each.annotation for name, each in (kinds | private).items()}
+        body = {name: pydantic.Field(alias=name.upper(), exclude=self.flip()) for name in kinds}
+        # With a plain validator, Pydantic accepts any annotation.
+        spoil = pydantic.GetPydanticSchema(
+            lambda *_: {"type": "function-plain", "function": {"type": "no-info", "function": repr}}
+        )
+        body["__annotations__"] = hints | {name: Annotated[hints[name], spoil] for name in kinds}
+        body |= {"model_config": {"extra": extra, "frozen": hashable}, "__module__": __name__}
+        cls = type(f"Model{next(_numbers)}", (pydantic.BaseModel,), body)
+        _, anything = self.anything(0, False)
+
+        def make():
+            values = {name.upper(): each.make() for name, each in kinds.items()}
+            if extra == "allow":
+                values |= {name: anything() for name in self.chance.sample(["x", "_p", "$y"], 1)}
+            made = cls.model_construct({name for name in kinds if self.flip(0.7)}, **values)
+            for name, each in private.items():
+                setattr(made, name, each.make())
+            return made
+
+        return cls, make
+
     def flip(self, odds=0.3):
         return self.chance.random() < odds
 
@@ -254,6 +298,14 @@ def fingerprint(value):
     cls = type(value)
     if isinstance(value, msgspec.Struct):
         parts = msgspec.structs.astuple(value)
+    elif isinstance(value, pydantic.BaseModel):
+        fields = [vars(value).get(name, ...) for name in cls.model_fields]
+        hidden = sorted((value.__pydantic_private__ or {}).items())
+        parts = [*fields, value.model_fields_set, value.model_extra, hidden]
+    elif isinstance(value, numpy.ndarray):
+        parts = [repr(value.dtype), value.shape, repr(value.tolist()), bool(value.flags.fnc)]
+    elif hasattr(value, "get_secret_value"):
+        parts = [value.get_secret_value()]
     elif dataclasses.is_dataclass(value):
         parts = [getattr(value, each.name) for each in dataclasses.fields(value)]
     elif attrs.has(cls):

@@ -202,9 +202,10 @@ def with_attribute(value):
         (Any, Stranger(), "would come back as the dict"),
         (Box[int], with_attribute(Box(1)), "its attribute 'extra' is no field"),
         (Annotated[dict, msgspec.Meta(max_length=1)], {1: (), 2: ()}, "length <= 1"),
-        (Model, Model(), "values of type Model cannot be encoded"),
-        (numpy.ndarray, numpy.zeros(2), "values of type ndarray cannot be encoded"),
-        (Any, numpy.timedelta64(5, "ns"), "values of type timedelta64 cannot be encoded"),
+        (Any, Model(), "would come back as the dict"),
+        (Model, {"n": 1}, "Expected `Model`, got `dict`"),
+        (numpy.ndarray, numpy.array([None]), "holds Python objects"),
+        (float, numpy.float32(1), "Expected `float`"),
     ],
     ids=lambda each: type(each).__name__,
 )

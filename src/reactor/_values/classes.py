@@ -1,7 +1,7 @@
 """The fields of record classes: Structs, dataclasses and attrs classes.
 
-To support another kind of record class, such as a Pydantic model, subclass `Layout` and add the
-subclass to `_layout_of`.
+`models` has the layouts of Pydantic's classes. To support another kind of record class, subclass
+`Layout` and add the subclass to `_layout_of`.
 """
 
 from __future__ import annotations
@@ -10,10 +10,15 @@ import dataclasses
 import functools
 import sys
 import types
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
-from msgspec import NODEFAULT, Struct, structs
+from msgspec import NODEFAULT, UNSET, Struct, structs
+
+from reactor._values.arrays import is_array, is_same_array
+
+if TYPE_CHECKING:
+    from reactor._values.model_state import ModelStates
 
 CACHED_HASH = "_attrs_cached_hash"
 BOOKKEEPING = frozenset({"__orig_class__", CACHED_HASH})  # attributes that are not data
@@ -34,6 +39,8 @@ class Layout:
         self.computed: set[str] = set()  # fields that `__init__` does not take
         self.hook: Callable[..., object] | None = None  # the class's `__post_init__`
         self.runs_code = False  # whether decoding an instance runs a hook or a validator
+        self.initializers: list[object] = []  # other code that runs when the class is called
+        self.states: ModelStates | None = None  # for a model, which holds more than its `names`
         self.other_slots: list[str] = []  # slots that are not fields
         # Whether msgspec's own encoding keeps all of an instance.
         self.suits_msgspec = not issubclass(cls, CONTAINERS)
@@ -41,6 +48,16 @@ class Layout:
         self.omits_defaults = self.is_array = self.forbids_unknown = False
         self.tag_field: str | None = None
         self.tag: str | int | None = None
+
+    def items_of(self, value: object) -> Iterable[tuple[str, str, object]]:
+        """Return the name, the key and the value of each field. One with no value has `UNSET`."""
+        values = [getattr(value, name, UNSET) for name in self.names]
+        return zip(self.names, self.keys, values, strict=True)
+
+    def restored(self, fields: dict[str, object]) -> object:
+        """Make an instance from the names and values of `items_of`, running as little as can be."""
+        self.check_complete(fields)
+        return self.blank({each: fields[each] for each in self.names if each in fields})
 
     def build(self, fields: dict[str, Any]) -> object:
         """Make an instance as msgspec would, and then undo the hook's changes to the given fields.
@@ -52,10 +69,15 @@ class Layout:
         self.check_complete(fields)
         if self.hook is None:
             return self.create(fields)
-        copies = {name: each.copy() for name, each in fields.items() if type(each) in MUTABLE}
+        copies = {}
+        for name, each in fields.items():
+            if type(each) in MUTABLE:
+                copies[name] = each.copy()
+            elif type(each).__name__ == "ndarray" and is_array(each):
+                copies[name] = each.copy("K")
         made = self.create(fields)
         for name, value in fields.items():
-            is_edited = name in copies and copies[name] != value
+            is_edited = name in copies and _is_edited(copies[name], value)
             self.assign(made, name, copies[name] if is_edited else value)
         return made
 
@@ -208,6 +230,15 @@ class AttrsLayout(Layout):
         super().finish(made)
 
 
+def _is_edited(before: object, after: object) -> bool:
+    if type(before) not in MUTABLE:
+        return not is_same_array(before, after)
+    try:
+        return before != after
+    except ValueError:  # an array within it has been replaced, and `!=` has no truth value
+        return True
+
+
 def _is_simple_converter(converter: object) -> bool:
     return callable(converter) and not hasattr(converter, "takes_field")
 
@@ -216,6 +247,10 @@ def _layout_of(cls: type) -> Layout | None:
     """Return the layout of a class, or None if it is not a record class."""
     if issubclass(cls, Struct):
         return StructLayout(cls)
+    if hasattr(cls, "__pydantic_validator__"):
+        from reactor._values.models import pydantic_layout  # which imports this module
+
+        return pydantic_layout(cls)
     if dataclasses.is_dataclass(cls):
         return DataclassLayout(cls)
     return AttrsLayout(cls) if hasattr(cls, "__attrs_attrs__") else None

@@ -18,7 +18,7 @@ cdef class Limits:
 cdef class ValueCodec:
     cdef readonly object schema, decode_natural, reference
     cdef readonly Shape shape
-    cdef readonly bint needs_round_trip, may_reorder
+    cdef readonly bint needs_round_trip, may_reorder, is_always_exact
     cdef Limits limits
     cdef int levels
 

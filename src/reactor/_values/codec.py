@@ -9,6 +9,9 @@ The bytes have one of two forms, and both are msgpack:
 A value whose parts have exactly the annotated classes needs no further check, unless decoding it
 runs a hook or checks a constraint. Any other value makes a *round trip*: it is encoded, decoded and
 compared with the copy by `difference`.
+
+An annotation that names a class of Pydantic or NumPy has no natural form. Its values are spared the
+round trip by the same check of their classes.
 """
 
 from __future__ import annotations
@@ -56,7 +59,9 @@ class ValueCodec:
         self.may_reorder = schema.may_reorder
         # Stored data may have msgpack's extension types. A message between nodes may not.
         hook = None if plain.references is None else _refuse_extension
-        self.decode_natural = natural_decoder(annotation, hook) if schema.suits_msgspec else None
+        self.is_always_exact = schema.is_always_exact
+        has_natural = schema.suits_msgspec and not schema.is_always_exact
+        self.decode_natural = natural_decoder(annotation, hook) if has_natural else None
 
     def encode(self, value: object) -> bytes:
         """Return the value's bytes. Raise `Refusal` unless `decode` would return the same value."""
@@ -69,16 +74,16 @@ class ValueCodec:
         """Return the natural form if each part has exactly the annotated class, or else None.
 
         Two values that get equal bytes here are the same. Unless `needs_round_trip` is set, the
-        bytes are also certain to decode to the value.
+        bytes are also certain to decode to the value. If `is_always_exact` is set, they are in the
+        exact form.
         """
         size = self.limits.size
         try:
-            if (
-                self.decode_natural is None
-                or self.shape.room_if_natural(value, size, self.levels) < 0
-            ):
+            if self.decode_natural is None and not self.is_always_exact:
                 return None
-            data: bytes = _encode(value)
+            if self.shape.room_if_natural(value, size, self.levels) < 0:
+                return None
+            data: bytes = self.write_exact(value) if self.is_always_exact else _encode(value)
         except Exception:  # such as a big integer; `round_trip` encodes it or gives the reason
             return None
         return data if len(data) <= size else None
@@ -90,9 +95,11 @@ class ValueCodec:
         """
         if natural is None:
             self.check_extent(value)
+        if self.decode_natural is None:
+            return self.round_trip_exact(value)
         try:
             data = _encode(value) if natural is None else natural
-            if self.decode_natural is not None and not _begins_with_tag(data):
+            if not _begins_with_tag(data):
                 copy = self.decode_natural(data)
                 if difference(value, copy, self.reference) is None:
                     return self.within_limit(data), copy

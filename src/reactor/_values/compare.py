@@ -5,15 +5,20 @@ from __future__ import annotations
 import datetime
 from collections import deque
 from collections.abc import Sequence, Set
+from decimal import Decimal
 from typing import Any, TypeAlias
+from uuid import UUID
 
 from msgspec import UNSET
 
+from reactor._values.arrays import is_same_array, numpy_base
 from reactor._values.classes import BOOKKEEPING, CACHED_HASH, layout_of, other_attributes
 from reactor._values.refusal import Refusal, at_field, at_item, changed
+from reactor._values.wrappers import wrapper_of
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 CLOCKS = (datetime.datetime, datetime.time)
+COMMON_LEAVES = frozenset({*CLOCKS, datetime.date, datetime.timedelta, Decimal, UUID})
 
 # The class of references to actors, for `isinstance`, or `()` where a value may hold none.
 ReferenceClass: TypeAlias = type | tuple[()]
@@ -54,11 +59,24 @@ def room_after(value: Any, room: int, levels: int) -> int:
         room -= value.nbytes
     else:
         layout = layout_of(kind)
-        for name in () if layout is None else layout.names:
+        if layout is None:
+            return room if kind in COMMON_LEAVES else _room_after_leaf(value, room, levels)
+        if layout.states is not None:
+            return room_after(list(layout.states.state_of(value).values()), room + 1, levels)
+        for name in layout.names:
             room = room_after(getattr(value, name, None), room, levels - 1)
             if room < 0:
                 break
     return room
+
+
+def _room_after_leaf(value: Any, room: int, levels: int) -> int:
+    kind: type = type(value)
+    if numpy_base(kind) is not None:
+        size: int = value.nbytes
+        return -1 if size > room else room - size
+    wrapper = wrapper_of(kind)
+    return room if wrapper is None else room_after(wrapper.unwrap(value), room, levels - 1)
 
 
 def difference(given: Any, read: Any, reference: ReferenceClass) -> Refusal | None:
@@ -99,6 +117,11 @@ def difference(given: Any, read: Any, reference: ReferenceClass) -> Refusal | No
         return found
     if layout is None:
         return _in_attributes(given, read, BOOKKEEPING)
+    if layout.states is not None:
+        found = _in_model(
+            kind, layout.states.state_of(given), layout.states.state_of(read), reference
+        )
+        return found or _in_attributes(given, read, layout.known_attributes)
     for name in layout.names:
         found = difference(getattr(given, name, UNSET), getattr(read, name, UNSET), reference)
         if found is not None:
@@ -111,6 +134,17 @@ def difference(given: Any, read: Any, reference: ReferenceClass) -> Refusal | No
             if found is not None:
                 return found
     return _in_attributes(given, read, layout.known_attributes)
+
+
+def _in_model(
+    cls: type, given: dict[str, object], read: dict[str, object], reference: ReferenceClass
+) -> Refusal | None:
+    """Compare the states of two Pydantic models."""
+    for key in given if given.keys() == read.keys() else read | given:
+        found = difference(given.get(key, UNSET), read.get(key, UNSET), reference)
+        if found is not None:
+            return at_field(found, cls, key)
+    return None
 
 
 def _other_type(given: object, read: object) -> Refusal | None:
@@ -192,6 +226,13 @@ def _is_equal(given: object, read: Any) -> bool:
         if is_named and given.tzname() != read.tzname():
             return False
         return _clock_of(given) == _clock_of(read)
+    kind: type = type(given)
+    if kind not in COMMON_LEAVES:
+        if numpy_base(kind) is not None:
+            return is_same_array(given, read)
+        if (wrapper := wrapper_of(kind)) is not None:  # the `repr` of a secret hides a change
+            is_same = difference(wrapper.unwrap(given), wrapper.unwrap(read), ()) is None
+            return is_same and wrapper.has_same_attributes(given, read)
     try:
         if given == read:
             return True

@@ -56,7 +56,7 @@ def _instance(cls: Any, plain: Any) -> object:
     base = type(plain)
     if not issubclass(cls, base):
         return cls(plain) if base is int and issubclass(cls, numbers.Integral) else plain
-    if issubclass(cls, enum.Enum):
+    if issubclass(cls, enum.Enum) or cls.__module__ == "numpy":  # `float64` has its own `__new__`
         return cls(plain)
     if base is UUID:
         return cls(str(plain))

@@ -14,9 +14,11 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from reactor._values import validation_errors
 from reactor._values.class_names import class_in_module, class_named, name_of
 from reactor._values.classes import layout_of, other_attributes
 from reactor._values.compare import difference, room_after
+from reactor._values.models import model_base
 from reactor._values.plain import INSTANCE, TAGS, PlainForm, References
 from reactor._values.refusal import Refusal
 from reactor._values.trees import Tree
@@ -35,10 +37,9 @@ class NamedClassForm(PlainForm):
         if isinstance(value, enum.Enum):
             state = [value.value]
         elif layout is not None:
-            fields = {name: getattr(value, name, UNSET) for name in layout.names}
             others = other_attributes(value, layout.known_attributes)
             _check_unnested(others)
-            state = [{name: each for name, each in fields.items() if each is not UNSET}, others]
+            state = [{k: v for k, _, v in layout.items_of(value) if v is not UNSET}, others]
         else:
             return PlainForm.instance_to_tree(self, value)
         trees = self.to_tree(state)
@@ -51,14 +52,15 @@ class NamedClassForm(PlainForm):
         module, name, *state = items
         is_member = len(state) == 1
         cls = class_named(module, name, enum.Enum if is_member else Struct)
+        if cls is None and (base := model_base()) is not None:
+            cls = class_named(module, name, base)
         if cls is not None and is_member and issubclass(cls, enum.Enum):
             return cls(state[0])
         layout = None if cls is None else layout_of(cls)
         if layout is None:
             raise Refusal(f"this process has not defined the class {module}.{name}")
         fields, others = state
-        layout.check_complete(fields)
-        made = layout.blank({each: fields[each] for each in layout.names if each in fields})
+        made = layout.restored(fields)
         if others:
             vars(made).update(others)
         return made
@@ -68,8 +70,8 @@ class ExceptionCodec:
     """Converts exceptions to trees and back. Any thread may use it.
 
     An application may rely on the attributes of its own exceptions, so such an exception arrives
-    whole or not at all. In a builtin exception or one of Reactor's, a value that cannot be sent is
-    replaced by its `repr`.
+    whole or not at all. In a builtin exception, one of Reactor's or Pydantic's `ValidationError`, a
+    value that cannot be sent is replaced by its `repr`.
 
     Each value is sent as a list of *forms*: its tree, a fallback text, or both in that order.
     """
@@ -83,7 +85,8 @@ class ExceptionCodec:
         `is_shell` is set for an exception group whose members are sent separately.
         """
         cls = type(error)
-        forms_of = self.forms_with_fallback if is_known_to_all(cls) else self.checked_forms
+        may_fall_back = is_known_to_all(cls) or validation_errors.is_validation_error(cls)
+        forms_of = self.forms_with_fallback if may_fall_back else self.checked_forms
         try:
             args, attributes = _state_of(error, attributes, is_shell)
             pairs: list[Tree] = [[name, forms_of(value)] for name, value in attributes.items()]
@@ -152,6 +155,8 @@ def _state_of(
     """Return the exception's arguments and attributes, without running code of its class."""
     if is_shell:
         return (error.message,), attributes
+    if validation_errors.is_validation_error(type(error)):
+        return validation_errors.values_of(error), attributes
     base: Any = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
     _, args, *state = base.__reduce__(error)
     attributes = (state[0] if state else {}) | attributes

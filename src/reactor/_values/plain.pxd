@@ -1,6 +1,7 @@
 cimport cython
 
 cdef object _SMALLEST, _LARGEST, Ext
+cdef frozenset RESERVED_KEYS
 
 
 cdef class PlainForm:
@@ -13,6 +14,7 @@ cdef class PlainForm:
     cdef dict_to_tree(self, value)
     @cython.locals(found=dict, index=Py_ssize_t)
     cpdef as_map(self, list pairs)
+    @cython.locals(kind=object)
     cpdef instance_to_tree(self, value)
     @cython.locals(items=list, found=dict)
     cpdef from_tree(self, tree, int depth)
@@ -24,6 +26,8 @@ cdef class FieldwiseForm(PlainForm):
 
 
 cdef class UntypedForm(FieldwiseForm):
+    cpdef from_tree(self, tree, int depth)
+    cpdef instance_to_tree(self, value)
     cdef dict_to_tree(self, value)
 
 

@@ -22,21 +22,26 @@ from typing import Any, NamedTuple
 from msgspec import UNSET, Raw
 from msgspec.msgpack import Ext
 
+from reactor._values import arrays
 from reactor._values.class_names import name_of
 from reactor._values.classes import layout_of
 from reactor._values.compare import ReferenceClass, TooDeep
 from reactor._values.derived import derived_value, plain_value_of
+from reactor._values.model_state import MARKERS, UNSET_KEY, marker_of, names_in
 from reactor._values.refusal import Refusal, at_field, at_item
 from reactor._values.trees import HashableDict, Tree, as_key
+from reactor._values.wrappers import wrapped_value, wrapper_of
 
 INTEGERS = -(2**63), 2**64 - 1  # the range of msgpack's integers
 _SMALLEST, _LARGEST = INTEGERS
 # The codes of tags. `FORMS` has the others.
 REF, TUPLE, PAIRS, BIG_INT, SURROGATE_STR = 1, 2, 3, 4, 5
 EXACT, KEYED, DERIVED, INSTANCE = 24, 25, 26, 27  # see `codec`, `keys`, `derived` and `exceptions`
-TAGS = [Ext(code, b"") for code in range(32)]
+ARRAY, NUMPY_SCALAR, WRAPPED = 40, 41, 42  # see `arrays` and `wrappers`
+TAGS = [Ext(code, b"") for code in range(48)]
 # The keys of a map that says which member of a union a value is. See `unions`.
 CLASS_KEY, VALUE_KEY = "$pyclass", "$value"
+RESERVED_KEYS = frozenset({CLASS_KEY, *MARKERS})  # a user's dict with one of these is not a map
 # The factories that a `defaultdict` may have, by name.
 FACTORIES: dict[str | None, type | None] = {None: None} | {
     each.__name__: each
@@ -96,7 +101,7 @@ def _default_dict(name: str | None, *items: object) -> object:
 
 
 # For each type: its tag, a function that returns a value's parts, and one that joins them again.
-# To support another type without an annotation, such as a NumPy array, add an entry here.
+# To support another type without an annotation, add an entry here.
 FORMS: dict[type, tuple[int, Callable[[Any], Iterable[object]], Callable[..., object]]] = {
     set: (6, iter, lambda *members: set(map(as_key, members))),
     frozenset: (7, iter, lambda *members: frozenset(map(as_key, members))),
@@ -121,6 +126,9 @@ FORMS: dict[type, tuple[int, Callable[[Any], Iterable[object]], Callable[..., ob
 CONSTRUCTORS: dict[int, Callable[..., object]] = {code: make for code, _, make in FORMS.values()}
 CONSTRUCTORS[PAIRS] = _paired
 CONSTRUCTORS[DERIVED] = derived_value
+CONSTRUCTORS[ARRAY] = arrays.array_from
+CONSTRUCTORS[NUMPY_SCALAR] = arrays.scalar_from
+CONSTRUCTORS[WRAPPED] = wrapped_value
 CONSTRUCTORS[BIG_INT] = lambda data: int.from_bytes(data, signed=True)
 CONSTRUCTORS[SURROGATE_STR] = lambda data: data.decode("utf-8", "surrogatepass")
 
@@ -185,17 +193,29 @@ class PlainForm:
         found: dict[Tree, Tree] = {}
         for index in range(1, len(pairs), 2):
             key = pairs[index]
-            if type(key) is list or type(key) is dict or (type(key) is str and key == CLASS_KEY):
+            if (
+                type(key) is list
+                or type(key) is dict
+                or (type(key) is str and key in RESERVED_KEYS)
+            ):
                 return pairs
             found[key] = pairs[index + 1]
         return found
 
     def instance_to_tree(self, value: object) -> Tree:
         """Return the tree for a value whose class has no form. Subclasses accept more classes."""
+        kind: type = type(value)
         base = plain_value_of(value)
-        if base is None:
-            raise Refusal(f"values of type {type(value).__qualname__} cannot be encoded")
-        return [TAGS[DERIVED], *name_of(type(value)), self.to_tree(base)]
+        if base is not None:
+            return [TAGS[DERIVED], *name_of(kind), self.to_tree(base)]
+        if arrays.is_array(value):
+            return [TAGS[ARRAY], *arrays.array_parts(value)]
+        if arrays.numpy_base(kind) is not None:
+            return [TAGS[NUMPY_SCALAR], *arrays.scalar_parts(value)]
+        wrapper = wrapper_of(kind)
+        if wrapper is None:
+            raise Refusal(f"values of type {kind.__qualname__} cannot be encoded")
+        return [TAGS[WRAPPED], *name_of(kind), self.to_tree(wrapper.unwrap(value))]
 
     def from_tree(self, tree: Tree, depth: int) -> object:
         """Return the value for a tree that lies `depth` levels down. The tree is not modified."""
@@ -249,8 +269,7 @@ class FieldwiseForm(PlainForm):
         if layout is None:
             return PlainForm.instance_to_tree(self, value)
         fields: dict[Tree, Tree] = {} if layout.tag is None else {layout.tag_field: layout.tag}
-        for name, key in zip(layout.names, layout.keys, strict=True):
-            item = getattr(value, name, UNSET)
+        for name, key, item in layout.items_of(value):
             try:
                 if item is not UNSET:
                     fields[key] = self.to_tree(item)
@@ -264,11 +283,60 @@ class MemberKey(str):
     """`CLASS_KEY` as `UntypedForm` returns it, distinct from the same key in a user's dict."""
 
 
+class ModelFields(dict[object, object]):
+    """The fields of a Pydantic model as `UntypedForm` returns them, with the markers put aside."""
+
+    def __init__(self, fields: dict[object, object], markers: dict[Tree, Tree]) -> None:
+        dict.__init__(self, fields)
+        self.original = fields
+        self.markers = markers
+
+    def current_markers(self) -> dict[Tree, Tree]:
+        """Return the markers. A field that has been assigned meanwhile now counts as set."""
+        markers, unset = dict(self.markers), []
+        for name in sorted(names_in(markers.pop(UNSET_KEY, None))):
+            if self.get(name, UNSET) is self.original.get(name, UNSET):
+                unset.append(name)
+        return markers | {UNSET_KEY: marker_of(unset)} if unset else markers
+
+
+class UnreadValue:
+    """Stands for a stored value of a library that this program has not imported."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    def __repr__(self) -> str:
+        return "<a URL, secret or address>" if tag_of(self.tree) == WRAPPED else "<a NumPy value>"
+
+
 class UntypedForm(FieldwiseForm):
     """The form for showing and migrating stored values without their annotation.
 
     A member of a union stays a dict that has the name of its class.
     """
+
+    def from_tree(self, tree: Tree, depth: int) -> object:
+        if type(tree) is dict and not MARKERS.isdisjoint(tree):
+            content, markers = dict(tree), {}
+            for key in sorted(MARKERS.intersection(tree)):
+                markers[key] = content.pop(key)
+            fields = PlainForm.from_tree(self, content, depth)
+            return ModelFields(fields, markers)  # type: ignore[arg-type]
+        try:
+            return PlainForm.from_tree(self, tree, depth)
+        except Refusal:
+            if tag_of(tree) not in (ARRAY, NUMPY_SCALAR, WRAPPED):
+                raise
+            return UnreadValue(tree)
+
+    def instance_to_tree(self, value: object) -> Tree:
+        if type(value) is UnreadValue:
+            return value.tree
+        if type(value) is not ModelFields:
+            return FieldwiseForm.instance_to_tree(self, value)
+        tree = self.dict_to_tree(value)
+        return tree | value.current_markers() if type(tree) is dict else tree
 
     def member_from_tree(self, tree: dict[Tree, Tree], depth: int) -> object:
         content = dict(tree)

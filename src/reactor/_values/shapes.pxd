@@ -34,6 +34,7 @@ cdef class ScalarShape(Shape):
 cdef class InstanceShape(Shape):
     cdef object cls
 
+    cpdef read(self, tree)
     cdef read_content(self, tree)
 
 

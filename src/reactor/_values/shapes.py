@@ -153,6 +153,12 @@ class InstanceShape(Shape):
         Shape.__init__(self, plain, (*kinds, cls), cls.__name__)
         self.cls = cls
 
+    def read(self, tree: Tree) -> object:
+        """Read a derived value whole, as the annotation may name its class and not its base."""
+        if isinstance(tree, dict) and CLASS_KEY in tree and self.is_called(class_in(tree)):
+            tree = content_of(tree)
+        return self.read_content(tree) if tag_of(tree) == DERIVED else Shape.read(self, tree)
+
     def read_content(self, tree: Tree) -> object:
         value = self.plain.from_tree(tree, 0)
         if not isinstance(value, self.cls):

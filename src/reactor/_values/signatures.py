@@ -60,10 +60,24 @@ class Annotations:
 
 def annotations_of_fields(cls: type) -> dict[str, Annotation]:
     """Return the evaluated annotations of a class and its bases."""
+    return _hints(cls, None, _names_within(cls), [])
+
+
+def own_annotation(cls: type, name: str) -> Annotation | None:
+    """Return the evaluated annotation that the class itself gives to a name, or else None."""
+    try:
+        found = cls.__annotations__[name]
+    except (AttributeError, KeyError, NameError):
+        return None
+    holder = type("Holder", (), {"__annotations__": {"it": found}})
+    namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    return _hints(holder, namespace, _names_within(cls), []).get("it", Any)
+
+
+def _names_within(cls: type) -> dict[str, object]:
+    """Return the names that the annotations of a class may use besides those of its module."""
     names = {cls.__name__: cls} | {k: v for k, v in vars(cls).items() if isinstance(v, type)}
-    return _hints(
-        cls, None, names | {t.__name__: t for t in getattr(cls, "__type_params__", ())}, []
-    )
+    return {**names, **{t.__name__: t for t in getattr(cls, "__type_params__", ())}}
 
 
 def _hints(

@@ -19,11 +19,13 @@ from collections.abc import Mapping, Set
 from msgspec import Struct
 
 from reactor._values.containers import TupleShape
+from reactor._values.library_shapes import ModelShape
 from reactor._values.records import RecordShape, TypedDictShape
 from reactor._values.shapes import Shape
 
 MARK, TAGGED = 0xC1, 3  # the first two bytes of the head; no msgpack value begins with `MARK`
 HEAD, PLACE = struct.Struct("<BBI"), struct.Struct("<I")  # the head ends with the count of places
+WITH_FIELDS = (RecordShape, ModelShape, TypedDictShape, TupleShape)
 
 
 class TagChecksums:
@@ -61,7 +63,7 @@ class TagChecksums:
         `above` has the shapes passed since the last record. It ends the recursion of a type alias
         that refers to itself with no record in between.
         """
-        if isinstance(shape, RecordShape | TypedDictShape | TupleShape) and shape.cls is not tuple:
+        if isinstance(shape, WITH_FIELDS) and shape.cls is not tuple:
             self.records[owner, field].add(shape.cls)
             if shape not in self.seen:
                 self.seen.add(shape)

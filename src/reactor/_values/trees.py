@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # A tree that is being written may also hold the classes that msgspec encodes as one msgpack value.
 Leaf: TypeAlias = (
-    "int | float | str | bytes | bytearray | msgpack.Ext"
+    "int | float | str | bytes | bytearray | memoryview | msgpack.Ext"
     " | date | time | timedelta | Decimal | UUID | None"
 )
 # A decoded tree has tuples only in the keys of a map.
@@ -52,7 +52,7 @@ def decode(data: bytes | Raw | memoryview) -> Tree:
 
 def as_key(value: object) -> Any:
     """Return a hashable equivalent of a tree, or of a value that was read from one."""
-    if type(value) is dict or type(value) is HashableDict:
+    if isinstance(value, dict):
         return HashableDict({name: as_key(each) for name, each in value.items()})
     if type(value) is set:
         return frozenset(value)

@@ -64,7 +64,11 @@ class UnionShape(Shape):
         tree = self.members[place].write(value)
         if not self.needs_names or value is None:
             return tree
-        name = kind.__name__ if len(places) == 1 else f"{kind.__name__} {self.marks[place]}"
+        name = kind.__name__
+        if "[" in name and layout_of(kind) is not None:  # a generic model, such as `Box[int]`
+            name = f"{name.partition('[')[0]} {self.marks[place]}"
+        elif len(places) > 1:
+            name = f"{name} {self.marks[place]}"
         if type(tree) is dict and VALUE_KEY not in tree and layout_of(kind) is not None:
             return {CLASS_KEY: name, **tree}
         return {CLASS_KEY: name, VALUE_KEY: tree}

@@ -178,9 +178,9 @@ def _attribute_of(holder: object, name: str) -> object:
 
 
 def _makers_of(layout: Layout, given: frozenset[str]) -> list[object]:
-    """Return the factories and the hook that run when a record is made with the `given` fields."""
+    """Return the factories and the hooks that run when a record is made with the `given` fields."""
     factories: list[object] = [each for name, each in layout.factories.items() if name not in given]
-    return factories if layout.hook is None else [*factories, layout.hook]
+    return [*factories, *layout.initializers, *([] if layout.hook is None else [layout.hook])]
 
 
 def _is_constant(maker: object) -> bool:
@@ -210,7 +210,7 @@ def _is_random(target: object) -> bool:
 
 def _is_standard(module: object) -> bool:
     package = str(module).partition(".")[0]
-    return package in sys.stdlib_module_names or package == "reactor"
+    return package in sys.stdlib_module_names or package in ("reactor", "pydantic")
 
 
 def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

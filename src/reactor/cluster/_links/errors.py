@@ -12,6 +12,7 @@ from msgspec import msgpack
 from reactor._base import exception_state
 from reactor._base.errors import RemoteError
 from reactor._remote import error_chain
+from reactor._values import validation_errors
 from reactor._values.exceptions import MAX_SIZE, ExceptionCodec, clipped, is_known_to_all
 from reactor._values.plain import PlainForm, References
 
@@ -54,6 +55,10 @@ class ErrorChains:
         if parts is None:
             return None
         cls, args, attributes = parts
+        if validation_errors.is_validation_error(cls):
+            error = validation_errors.error_from(cls, args)
+            vars(error).update(attributes)
+            return error
         # The constructor of a class written in C could do anything.
         base = exception_state.built_in_base(cls)
         owners = base.__new__.__self__, base.__init__.__objclass__

@@ -1,8 +1,9 @@
 """Copies of arguments and results, so that a redo gets them as the first try did.
 
-Only data is copied: containers, Structs, dataclasses, attrs classes, and instances of the program's
-own classes that hold nothing but data. Any other object, such as a `Ref`, an `Event` or a client,
-stands for something outside the transaction and stays the same object.
+Only data is copied: containers, arrays, Structs, dataclasses, attrs classes, Pydantic models, and
+instances of the program's own classes that hold nothing but data. Any other object, such as a
+`Ref`, an `Event` or a client, stands for something outside the transaction and stays the same
+object.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from uuid import UUID
 from msgspec import Struct, structs
 
 from reactor import Actor
+from reactor._values import arrays, models
+from reactor._values.wrappers import wrapper_of
 
 T = TypeVar("T")
 
@@ -45,7 +48,7 @@ def is_same(first: object, second: object) -> bool:
     """Whether two values hold the same data, also where their classes define no equality."""
     try:
         return _is_same(first, second, set())
-    except Exception:  # as from an array, whose comparison has no truth value
+    except Exception:  # as from an array of objects, whose comparison has no truth value
         return False
 
 
@@ -61,6 +64,8 @@ def _copied(value: Any, copies: dict[int, object]) -> Any:
         return tuple.__new__(type(value), [_copied(each, copies) for each in value])
     names = () if isinstance(value, CONTAINERS) else _field_names(value)
     if names is None:
+        if arrays.is_array(value) and value.flags.writeable:
+            return copies.setdefault(id(value), copy.copy(value))
         return value
     made = copies[id(value)] = copy.copy(value)
     if isinstance(value, dict) and not _is_flat(value.values()):
@@ -90,6 +95,8 @@ def _is_same(first: Any, second: Any, compared: set[tuple[int, int]]) -> bool:
     elif (names := _field_names(first)) is not None:
         pairs = [(getattr(first, name, None), getattr(second, name, None)) for name in names]
         is_alike = names == _field_names(second)
+    elif _is_numpy(first) and not first.dtype.hasobject:
+        return arrays.is_same_array(first, second)
     else:
         return bool(first == second)
     compared.add((id(first), id(second)))
@@ -108,6 +115,10 @@ def _field_names(value: object) -> tuple[str, ...] | None:
         return value.__struct_fields__
     if isinstance(value, (*SCALARS, *CONTAINERS, Actor, type)):
         return None
+    if _is_numpy(value):
+        return None
+    if (base := models.model_base()) is not None and issubclass(kind, base):
+        return models.SLOTS
     if dataclasses.is_dataclass(kind):
         return tuple(field.name for field in dataclasses.fields(kind))
     if hasattr(kind, "__attrs_attrs__"):
@@ -121,4 +132,11 @@ def _field_names(value: object) -> tuple[str, ...] | None:
 
 
 def _is_data(value: object) -> bool:
-    return isinstance(value, SCALARS + CONTAINERS) or _field_names(value) is not None
+    if isinstance(value, SCALARS + CONTAINERS) or _field_names(value) is not None:
+        return True
+    return _is_numpy(value) or wrapper_of(type(value)) is not None
+
+
+def _is_numpy(value: object) -> bool:
+    kind: type = type(value)
+    return arrays.numpy_base(kind) is not None

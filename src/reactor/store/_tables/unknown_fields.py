@@ -11,12 +11,13 @@ A node's place is its key in a dict, or its index in a list.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import TypeGuard
 
 from msgspec import msgpack
 
 from reactor._values.codec import encode_tree, is_exact, tree_of
+from reactor._values.model_state import MARKERS, UNSET_KEY, marker_of, names_in
 from reactor._values.plain import CLASS_KEY, VALUE_KEY, tag_of
 from reactor._values.trees import Tree
 
@@ -114,6 +115,8 @@ def _extra(stored: Branch, known: Branch) -> Branch:
     """Return a node's unknown fields. A list has some if it is a struct with `array_like`."""
     if isinstance(stored, dict):
         extra = {name: value for name, value in stored.items() if name not in known}
+        for marker in MARKERS if extra else ():  # they describe a model, and are no fields
+            extra.pop(marker, None)
         if extra.pop(CLASS_KEY, None):  # it was a member of a union, and those keys are no fields
             extra.pop(VALUE_KEY, None)
         return extra
@@ -123,9 +126,17 @@ def _extra(stored: Branch, known: Branch) -> Branch:
 def _add_extra(stored: Branch, known: Branch, new: Branch) -> None:
     extra = _extra(stored, known)
     if isinstance(new, dict) and isinstance(extra, dict):
+        if extra and isinstance(stored, dict) and UNSET_KEY in stored:
+            _keep_unset(names_in(stored[UNSET_KEY]) & (extra.keys() - new.keys()), new)
         new.update(extra | new)
     elif extra and isinstance(new, list) and isinstance(stored, list) and len(known) <= len(new):
         new += stored[len(new) :]
+
+
+def _keep_unset(names: Set[Tree], new: dict[Tree, Tree]) -> None:
+    """Note that these unknown fields of a Pydantic model are still not in `model_fields_set`."""
+    if names:
+        new[UNSET_KEY] = marker_of(sorted(names_in(new.get(UNSET_KEY)).union(map(str, names))))
 
 
 def _parts(stored: Tree, known: Tree) -> Iterator[tuple[Branch, Branch]]:
@@ -148,7 +159,7 @@ def _children(stored: Branch, known: Branch) -> dict[Tree, tuple[Tree, Tree]]:
 
 def _in_order_of(known: list[Tree], stored: list[Tree]) -> list[Tree]:
     """Return the stored items in the order of `known`, since a set may load in another order."""
-    names = _names(stored) & _names(known)
+    names = (_names(stored) & _names(known)) - MARKERS
     items: dict[bytes, deque[Tree]] = {}
     for item in stored:
         items.setdefault(_outline(item, names), deque()).append(item)
