@@ -119,11 +119,11 @@ async def test_a_bad_dump_loads_nothing(sqlite, command, tmp_path):
 async def test_a_newer_format_is_refused(db, command):
     async with db.system():
         pass
-    await db.execute("UPDATE reactor_store SET format = 2")
-    with pytest.raises(StoreError, match="has format 2, and this version of Reactor knows up to 1"):
+    await db.execute("UPDATE reactor_store SET format = 3")
+    with pytest.raises(StoreError, match="has format 3, and this version of Reactor knows up to 2"):
         async with db.system():
             pass
-    assert "has format 2" in await command("tables", db.url, status=1)
+    assert "has format 3" in await command("tables", db.url, status=1)
 
 
 async def test_a_renamed_class_with_more_fields_and_then_the_old_one_again(db):

@@ -485,7 +485,7 @@ async def test_a_store_goes_from_one_program_to_a_cluster_and_back(server):
             await until(lambda key=key: ask(system, key, Account.notes), ["lone", "four", "three"])
         assert [letter.name for letter in await letters(system)] == ["n"]
         assert await server.values("table:t") == ["four", "lone", "three"]
-    assert await server.execute("SELECT format FROM reactor_store") == [(1,)]
+    assert await server.execute("SELECT format FROM reactor_store") == [(2,)]
 
 
 @pytest.mark.tooling

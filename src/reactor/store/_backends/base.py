@@ -15,7 +15,9 @@ from reactor.store._errors import ChangedOutside, CommitsLost, StoreError
 from reactor.store._storage import SQLITE, Storage
 from reactor.store._tables.key_encoding import PAST
 
-FORMAT = 1  # of the stored data; a store with a higher one is refused
+# Of the stored data. A store with a higher format is refused. Format 2 adds kinds of rows to format
+# 1 and changes none, so a writer migrates a store by raising the number, along with the generation.
+FORMAT = 2
 
 # A table's full name is one of these, a colon, and the name that users know.
 KINDS = ENTITIES, RECORDS, TELLS, REMINDERS, FAILED = (

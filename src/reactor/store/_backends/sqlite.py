@@ -133,7 +133,7 @@ class Sqlite(Backend):
                 lock_file.truncate(0)
 
     def _prepare(self, read_only: bool) -> None:
-        """Check the format. For a writer, also create the tables and raise the generation."""
+        """Check the format. A writer also creates or migrates the store, and raises its generation."""
         execute = self.db.execute
         if read_only:
             execute("BEGIN")
@@ -152,7 +152,8 @@ class Sqlite(Backend):
             self.db.executescript(f"BEGIN; {TABLES} {first_row} COMMIT;")
         self.db.executescript(CHANGES)
         now = time.time_ns() // 1000
-        execute("UPDATE reactor_store SET generation = max(generation + 1, ?)", (now,))
+        opening = "UPDATE reactor_store SET format = ?, generation = max(generation + 1, ?)"
+        execute(opening, (FORMAT, now))
         self.generation = execute("SELECT generation FROM reactor_store").fetchall()[0][0]
         execute("PRAGMA busy_timeout = 0").fetchall()  # from now on `_wait_out` does the waiting
         # A statement may have 32,766 variables, or only 999 before SQLite 3.32.

@@ -130,8 +130,8 @@ class LoneSession(PostgresSession):
         # A program that left the store open may only have lost its connection, and still answer.
         await asyncio.sleep(lease)
         await connection.execute(
-            "UPDATE reactor_store SET generation = $1, commits = 0, lease = $2",
-            *(self.generation, self.lease),
+            "UPDATE reactor_store SET format = $1, generation = $2, commits = 0, lease = $3",
+            *(FORMAT, self.generation, self.lease),
         )
 
     async def _resume(self, connection: Connection) -> None:

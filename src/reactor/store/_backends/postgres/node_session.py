@@ -92,6 +92,12 @@ class NodeSession(PostgresSession):
             return StoreInUse(
                 f"a program that is no node of a cluster has {WHERE} open; stop it first"
             )
+        if found["refusal"] == "older":
+            return StoreInUse(
+                f"nodes of an older version of Reactor have {WHERE} open in format"
+                f" {found['found_format']}, and this node writes format {FORMAT}; stop every node"
+                " before you upgrade"
+            )
         if found["found_name"] != self.cluster.name:
             return StoreInUse(
                 f"the cluster {found['found_name']!r} has {WHERE} open, and this node is of"

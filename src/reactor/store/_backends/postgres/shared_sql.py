@@ -26,7 +26,7 @@ HAS_NO_SESSION = """pg_try_advisory_xact_lock_shared(
     (('x' || left(right(node, 32), 16))::bit(64) >> 1)::bigint
 )"""
 
-# A cluster's additions to format 1, which a lone program can ignore.
+# A cluster's additions to the store, which a lone program can ignore.
 # - `generation` is the store's generation when this cluster opened it.
 # - `run` rises whenever a node joins and finds no other node.
 # - A letter's `shard` has the number of shards in its upper half, to show an outdated label.
@@ -69,6 +69,8 @@ CREATE INDEX IF NOT EXISTS reactor_due_in_shard ON reactor_records (shard, name,
 """
 
 # Nodes join one at a time. Each then shares the lock that a lone program holds exclusively.
+# Only a node that is alone migrates the store. It raises the generation too, so that a node of the
+# older version which was only cut off cannot come back.
 JOIN = f"""
 CREATE PROCEDURE pg_temp.reactor_join(
     me text, my_name text, my_shards integer, my_lease float8, known_format integer,
@@ -90,10 +92,12 @@ BEGIN
         IF to_regclass('reactor_cluster') IS NULL THEN {ADDITIONS} END IF;
         SELECT name, shards INTO found_name, found_shards FROM reactor_cluster
             WHERE generation = my_generation;
-        IF (found_name, found_shards) IS DISTINCT FROM (my_name, my_shards) THEN
-            refusal := 'cluster';
+        IF (found_name, found_shards, found_format)
+            IS DISTINCT FROM (my_name, my_shards, known_format)
+        THEN
+            refusal := CASE WHEN found_format < known_format THEN 'older' ELSE 'cluster' END;
             EXIT joining WHEN NOT is_alone;
-            UPDATE reactor_store SET generation = greatest(
+            UPDATE reactor_store SET format = known_format, generation = greatest(
                 generation + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
             ) RETURNING generation, lease INTO my_generation, wait;
             UPDATE reactor_cluster SET name = my_name, shards = my_shards,
