@@ -9,6 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
+from reactor._core.actors.parameters import Parameters
 from reactor._core.actors.supervision import Restart
 from reactor._core.actors.supervision_state import Crash
 from reactor._core.scheduling import forking, signals
@@ -57,6 +58,8 @@ def run(main: Callable[[System], Awaitable[R]], /, **options: Unpack[SystemOptio
     if inspect.iscoroutine(main):
         main.close()
         raise TypeError("pass the function itself, as in reactor.run(main); it is given the System")
+    if Parameters("main", main).most == -1:  # it leaves out the first, as it would `self`
+        raise TypeError("main is given the System; define it as `async def main(system)`")
     if asyncio._get_running_loop() is not None:
         raise RuntimeError("a loop is already running here; use `async with System()`")
     program = _MainProgram(System(**options))
@@ -89,7 +92,7 @@ class _MainProgram:
             runtime.on_failure = self.interrupt
             self._main = asyncio.current_task()
             try:
-                return None if self._interrupted else await main(self.system)
+                return None if self._interrupted else await _awaitable(main(self.system))
             except asyncio.CancelledError:
                 if not self._interrupted:
                     raise
@@ -98,6 +101,15 @@ class _MainProgram:
                 self._main = None
                 if runtime.thread.forked:
                     forking.leave_child(sys.exception())
+
+
+def _awaitable(result: Awaitable[R]) -> Awaitable[R]:
+    if not inspect.isawaitable(result):
+        raise TypeError(
+            "main must be an `async def`; in a program with no async code, write "
+            "`with System() as system:`"
+        )
+    return result
 
 
 @contextlib.contextmanager

@@ -300,6 +300,8 @@ class System:
 
     def lookup(self, name: str) -> Ref[Any] | None:
         """Return the top-level actor of this name, if there is one."""
+        if isinstance(name, type):
+            raise TypeError(f"lookup takes the name= that spawn was given, not {name.__name__}")
         ref: Ref[Any] | None = self._placed().lookup(name)
         return ref
 
@@ -440,6 +442,11 @@ class System:
             idle = settings[1]
             if idle is not None and not calls.check_seconds("idle", idle):
                 raise ValueError("idle must be more than 0 seconds")
+            if spawning.kind_of(cls).constructor.has_too_many(settings[0]):
+                raise TypeError(
+                    f"{cls.__name__}.__init__ does not take the arguments given to entities. A key "
+                    f"goes in brackets, as in entities({cls.__name__})[key], and is then self.key"
+                )
             made = self._placed().entities(cls, settings)
             extension_of(cls).on_entities(self, cls)
             self._entities.setdefault(cls, made)  # another thread may have been first

@@ -10,6 +10,7 @@ from reactor.bench import (
     callers,
     cores,
     features,
+    keywords,
     memory,
     metrics,
     om,
@@ -81,6 +82,8 @@ def workloads() -> dict[str, Workload]:
     for name, program in on_one_loop.items():
         add(name, program.__doc__, partial(actors.measure, program))
     add("ask-thread", actors.measure_ask_from_thread.__doc__, actors.measure_ask_from_thread)
+    for call in (keywords.ask_keywords, keywords.tell_keywords):
+        add(call.__name__.replace("_", "-"), call.__doc__, call, keywords.CONTENDERS)
     burst = actors.measure_tell_burst
     add("tell-burst", burst.__doc__, burst, ("reactor", "bursts of 1,000"))
     on_threads = cores.cpu_threads, cores.cpu_stealing, cores.cpu_pool, cores.cpu_send

@@ -132,5 +132,8 @@ def is_async(function: object) -> bool:
     if type(plain) is FunctionType and not plain.__dict__:  # `markcoroutinefunction` sets a key
         return bool(plain.__code__.co_flags & CO_COROUTINE)  # a tenth of the general cost
     if not callable(function):
-        raise TypeError(f"expected a function, got {type(function).__name__}")
+        raise TypeError(
+            f"expected a function, got {type(function).__name__}; write the function and then its "
+            "arguments, and do not call it"
+        )
     return iscoroutinefunction(function)

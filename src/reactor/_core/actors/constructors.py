@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from reactor._base.keywords import without_partial
+from reactor._core.actors import mistakes
 from reactor._core.actors.spawning import kind_of
 
 ACTOR_OPTIONS = ("mailbox", "restart", "blocking", "stealable", "shed_below")
@@ -31,22 +32,8 @@ def class_and_arguments(
     kind = kind_of(factory)
     for option in given:
         if option not in known or kind.constructor.is_unfilled(option, args):
-            raise _misplaced(option, kind.cls.__name__, verb, known)
+            raise TypeError(mistakes.misplaced_option(option, kind.cls.__name__, verb, known))
     return factory, args
-
-
-def _misplaced(option: str, actor: str, verb: str, known: Collection[str]) -> TypeError:
-    for_init = f"{verb}(functools.partial({actor}, {option}=...), ...)"
-    if option in known:
-        return TypeError(
-            f"{option}= is ambiguous, as it is an option of {verb} and a parameter of "
-            f"{actor}.__init__ too. To give it to {actor}, write {for_init}. To use the option, "
-            f"give {actor} its own {option} as well, in that way or by position"
-        )
-    return TypeError(
-        f"{verb} has no option {option!r}. To give a keyword to {actor}.__init__, write "
-        f"{for_init}. The options are {', '.join(known)}"
-    )
 
 
 def named(name: object, options: Iterable[str]) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""Finding the method of an actor's class that a sender means, or saying what is wrong with it.
+"""Finding the method of an actor's class that a sender means.
 
 A sender names a method by what `Class.method` gives. For a static or a class method, a
 `singledispatchmethod` or a `partialmethod`, that is not what the class holds, and it does not take
@@ -15,6 +15,7 @@ from functools import partialmethod, singledispatchmethod
 from types import FunctionType
 from typing import Any, Generic
 
+from reactor._core.actors import mistakes
 from reactor._values.signatures import either, signature_of
 
 MADE_ON_ACCESS = (singledispatchmethod, partialmethod)  # each `Class.method` is a new object
@@ -38,7 +39,7 @@ def name_of(cls: type, method: object) -> str:
     if not names and isinstance(method, FunctionType):
         names = [name for name in _names_in_protocols(method) if hasattr(cls, name)]
     if not names or not (callable(method) or isinstance(method, ADAPTED)):
-        raise TypeError(_mistake(cls, method, names))
+        raise TypeError(mistakes.not_a_message(cls, method, names))
     return min(names, key=lambda name: name.startswith("_"))
 
 
@@ -119,57 +120,3 @@ def _dispatched_signature(held: singledispatchmethod[Any]) -> inspect.Signature:
     results = [each.return_annotation for each in variants.values()]
     result = base.empty if base.empty in results else either(*results)
     return base.replace(parameters=parameters, return_annotation=result)
-
-
-def _mistake(cls: type, method: Any, names: list[str]) -> str:
-    """Say why a value is not a message of the class, and what to write."""
-    actor = cls.__name__
-    if names:
-        return (
-            f"{actor}.{names[0]} is not a method, so it cannot be a message; "
-            "add a method that returns its value"
-        )
-    if isinstance(method, str):
-        spelled = method if method.isidentifier() else "method"
-        return f"{method[:80]!r} is not a method of {actor}, but a string; write {actor}.{spelled}"
-    if inspect.ismethod(method) and not isinstance(method.__self__, type):
-        return f"{method.__qualname__} is a bound method; pass it as {actor}.{method.__name__}"
-    if inspect.iscoroutine(method):
-        method.close()
-        return (
-            f"{method.__qualname__} has been called, and not passed; write the method and then "
-            f"its arguments, as in ask({actor}.{method.__name__}, ...)"
-        )
-    if not hasattr(method, "__qualname__") or isinstance(method, type):
-        return (
-            f"a value of type {type(method).__name__} is not a method of {actor}. A message is a "
-            f"method followed by its arguments, as in ask({actor}.method, ...)"
-        )
-    owner, _, name = method.__qualname__.rpartition(".")
-    twin = next((base for base in cls.__mro__ if base.__qualname__ == owner), None)
-    if twin is not None and (twin.__module__ == method.__module__ or _share_file(twin, method)):
-        return _defined_twice(twin, method, name)
-    hint = f"{actor}.{name}" if hasattr(cls, name) else f"one as {actor}.method"
-    return f"{method.__qualname__} is not a method of {actor}; pass {hint}"
-
-
-def _share_file(cls: type, method: object) -> bool:
-    files = [getattr(inspect.getmodule(each), "__file__", None) for each in (cls, method)]
-    return files[0] is not None and files[0] == files[1]
-
-
-def _defined_twice(cls: type, method: FunctionType, name: str) -> str:
-    actor = cls.__name__
-    problem = (
-        f"the class {actor} has been defined twice, and this actor is of the other {actor} than "
-        f"the one that {actor}.{name} comes from"
-    )
-    if cls.__module__ != method.__module__:
-        return (
-            f"{problem}. Its file has been imported both as {cls.__module__} and as "
-            f"{method.__module__}; move the class to a module that is imported by one name"
-        )
-    return (
-        f"{problem}, as happens when a notebook's cell or a reload runs the definition again. "
-        f"Spawn the actor again from the new {actor}"
-    )

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple, Never, Protocol, TypeVar, overload
 if TYPE_CHECKING:
     from reactor.store import Retry
 
+from reactor._core.actors.method_lookup import ADAPTED
+
 A = TypeVar("A")
 T = TypeVar("T")
 R = TypeVar("R")
@@ -133,10 +135,13 @@ def _with_options(method: Callable[..., object] | None, options: HandlerOptions)
     check_priority("priority", options.priority)
 
     def decorate(method: F) -> F:
-        if not callable(method):
+        if isinstance(method, type):
+            raise TypeError(f"{method.__name__} is a class; decorate each of its methods instead")
+        if not callable(method) and not isinstance(method, ADAPTED):
             raise TypeError(f"expected a method, got {method!r}; options are passed by keyword")
         if hasattr(method, "_reactor_options"):
-            raise TypeError(f"{method.__qualname__} has options already; use one decorator")
+            label = getattr(method, "__qualname__", "the method")
+            raise TypeError(f"{label} has options already; use one decorator")
         method._reactor_options = options  # type: ignore[attr-defined]
         return method
 

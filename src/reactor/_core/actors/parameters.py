@@ -21,6 +21,7 @@ class Parameters:
         # The place of each parameter among the positional arguments, or None if it has no place.
         self.places: dict[str, int | None] = {}
         self.keywords: frozenset[str] | None = None  # those that it takes; None if it takes any
+        self.most: int | None = None  # positional arguments; None if it takes any number
         if method is None:
             return
         try:
@@ -33,6 +34,11 @@ class Parameters:
             elif each.kind is Parameter.KEYWORD_ONLY:
                 self.places[each.name] = None
         self.keywords = _keywords_of(outermost)  # a decorator may take keywords of its own
+        kinds = [each.kind for each in outermost.parameters.values()]
+        if method is object.__init__:  # whose signature claims to take anything
+            self.keywords, self.most = frozenset(), 0
+        elif Parameter.VAR_POSITIONAL not in kinds:
+            self.most = sum(kind in POSITIONAL for kind in kinds) - 1
 
     def check_keywords(self, args: tuple[object, ...]) -> None:
         """Raise `TypeError` for a keyword that the method does not take."""
@@ -44,6 +50,9 @@ class Parameters:
                         f"{self.label} has no parameter that takes the keyword {name!r}; "
                         + (f"it takes {known}" if known else "it takes no keywords")
                     )
+
+    def has_too_many(self, args: tuple[object, ...]) -> bool:
+        return self.most is not None and len(split_keywords(args)[0]) > self.most
 
     def is_unfilled(self, name: str, args: tuple[object, ...]) -> bool:
         """Whether the method has a parameter of this name, for which there is no argument."""

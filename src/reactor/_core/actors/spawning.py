@@ -7,10 +7,11 @@ than the parent's.
 
 from __future__ import annotations
 
+import inspect
 from functools import partial
 from typing import Any, TypeVar
 
-from reactor._core.actors import lifecycle, provisional
+from reactor._core.actors import lifecycle, mistakes, provisional
 from reactor._core.actors.actor_cell import ActorCell
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.blocking_thread import BlockingThread
@@ -75,7 +76,9 @@ def kind_of(cls: object) -> ActorType:
     if kind is None or kind.cls is not cls:  # the attribute may be a base class's
         cell_type = getattr(cls, "_reactor_cell_type", None)
         if cell_type is None or not isinstance(cls, type):
-            raise TypeError(f"expected a subclass of reactor.Actor, got {cls!r}")
+            raise TypeError(mistakes.not_an_actor_class(cls))
+        if inspect.iscoroutinefunction(cls.__init__):  # type: ignore[misc]
+            raise TypeError(mistakes.async_constructor(cls))
         kind = ActorType(cls, cell_type)
         type.__setattr__(cls, "_reactor_type", kind)
     return kind

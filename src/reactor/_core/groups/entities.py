@@ -23,3 +23,11 @@ class Entities(EntitiesCore, Generic[A_co]):
         def __getitem__(self, key: Hashable) -> Ref[A_co]: ...
 
         def __iter__(self) -> Iterator[Any]: ...
+
+    else:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"'Entities' object has no attribute {name!r}; entities[key] is the Ref of one "
+                "entity, as in await entities[key].ask(...)"
+            )

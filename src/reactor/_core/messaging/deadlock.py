@@ -135,4 +135,10 @@ def break_wait(path: list[Message]) -> None:
         steps.append("-(stop)->" if needs_all(handler) else "->")
     handler = path[0]
     if handler.awaiting is not None:
-        handler.awaiting.give_up(Deadlock(" ".join(steps[:-1])))
+        error = Deadlock(" ".join(steps[:-1]))
+        if path[1] is handler:
+            error.add_note(
+                "A handler cannot wait for its own actor. Call the method directly, as in "
+                "self.method(...), or leave out the await."
+            )
+        handler.awaiting.give_up(error)

@@ -7,8 +7,9 @@ awaitable to be a reply of the caller's thread. Any other gather is left to `asy
 from __future__ import annotations
 
 import asyncio
+import inspect
 from asyncio import Future
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import Context, copy_context
 from typing import Any, TypeVar, cast
 
@@ -71,4 +72,6 @@ def _without_task(awaitable: Awaitable[object]) -> Awaitable[object]:
     """Return a future for another thread's reply, which `asyncio.gather` would give a Task."""
     if type(awaitable) is ReplyCore and not awaitable.thread.is_current():
         return waiting.future_from_other_thread(awaitable)
+    if isinstance(awaitable, Iterable) and not inspect.isawaitable(awaitable):
+        raise TypeError("gather takes each awaitable as an argument; write gather(*replies)")
     return awaitable

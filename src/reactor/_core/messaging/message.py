@@ -20,7 +20,7 @@ from __future__ import annotations
 from asyncio import AbstractEventLoop, CancelledError, InvalidStateError, TimerHandle
 from collections.abc import Callable, Generator
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from reactor._base.log import logger
 from reactor._core.actors.handlers import ABSENT, Handler
@@ -408,6 +408,11 @@ class ReplyCore(Message):
         if self.state != PENDING and self.thread.is_current():
             return self.outcome()
         return None if self.is_admitted_send() else waiting.block(self, timeout)
+
+    @property
+    def get(self) -> NoReturn:
+        """Other frameworks' results have this method, so the error says what to write."""
+        raise AttributeError("a Reply has no get(); await it, or in a thread call result(timeout)")
 
     def exception(self) -> BaseException | None:
         if self.state == PENDING:

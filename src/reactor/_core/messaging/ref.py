@@ -5,6 +5,7 @@ The methods that run are those of `RefCore`.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Coroutine
 from typing import (
     TYPE_CHECKING,
@@ -18,7 +19,8 @@ from typing import (
     overload,
 )
 
-from reactor._core.messaging.refcore import RefCore, accept_keywords
+from reactor._core.actors import mistakes
+from reactor._core.messaging.refcore import RefCore, accept_keywords, class_of
 from reactor._core.messaging.reply import Reply
 
 A_co = TypeVar("A_co", covariant=True)
@@ -105,6 +107,11 @@ class Ref(RefCore, Generic[A_co]):
 
         def stop(self, *, grace: float | None = None) -> Reply[None]:
             """Handle what is queued and end. After `grace` seconds, cancel what is left."""
+
+    elif sys.version_info >= (3, 12):  # on 3.11, having this method would slow down every call
+
+        def __getattr__(self, name):
+            raise AttributeError(mistakes.not_on_ref(class_of(self), name))
 
 
 accept_keywords(Ref)

@@ -158,6 +158,12 @@ def checked_timeout(
     """Return the option `timeout`, or raise `TypeError` if it may be meant for the handler."""
     if timeout is ABSENT:
         return None
+    if (
+        type(timeout) not in (float, int)
+        and timeout is not None
+        and not hasattr(timeout, "__float__")
+    ):
+        calls.check_seconds("timeout", timeout)
     handler = cell.kind.resolve(method)
     if handler.has_timeout:
         handler.parameters.check_timeout(verb, joined(first, second, rest))
@@ -285,6 +291,13 @@ def adopt_methods(cls: type) -> None:
     """
     for name in ("tell", "send", "ask"):
         setattr(cls, name, primitives.as_method_of(cls, getattr(cls, name)))
+
+
+def class_of(ref: RefCore) -> type:
+    """Return the class whose methods are the ref's messages."""
+    cell: Cell = address_of(ref)[0]
+    cls: type = cell.kind.cls
+    return cls
 
 
 def address_of(ref: RefCore) -> tuple[Cell, object]:

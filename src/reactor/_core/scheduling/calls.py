@@ -35,7 +35,8 @@ def system_stopped() -> RuntimeError:
 def check_seconds(name: str, value: float) -> float:
     """Return a user's number of seconds, capped at `NEVER`, or raise `ValueError`."""
     if not isinstance(value, int | float) or not value >= 0:
-        raise ValueError(f"{name} must be a number of seconds, not negative; got {value!r}")
+        hint = "; pass its total_seconds()" if hasattr(value, "total_seconds") else ""
+        raise ValueError(f"{name} must be a number of seconds, not negative; got {value!r}{hint}")
     return min(value, NEVER)
 
 
