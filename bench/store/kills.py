@@ -5,11 +5,16 @@
 Each client makes a fixed series of transfers, one at a time: by a durable tell, by a reminder that
 then tells, or by a procedure. Its progress is committed with each. So the balances must be exactly
 what that many transfers give, and the progress at least what the client was told.
+
+One reminder in four is never accepted, and `on_letter_failed` completes its transfer. Another is
+accepted only at its second attempt. Each account also has a repeating reminder, whose beats must
+rise, and which must still be there at the end.
 """
 
 import argparse
 import asyncio
 import json
+import logging
 import os
 import random
 import subprocess
@@ -20,7 +25,8 @@ import time
 import msgspec
 
 import reactor
-from reactor.store import DurableActor, Storage
+from reactor import handler
+from reactor.store import DurableActor, Every, Retry, Storage
 
 ACCOUNTS, CLIENTS = 16, 24
 AUDIT_EVERY = 20  # the other starts are killed with the last one's letters still to deliver
@@ -29,16 +35,42 @@ AUDIT_EVERY = 20  # the other starts are killed with the last one's letters stil
 class Books(msgspec.Struct):
     cents: int = 0
     progress: dict[int, int] = {}
+    last_beat: float = 0
+    repeated_beats: int = 0
+
+
+class Refused(Exception):
+    pass
 
 
 class Account(DurableActor[Books]):
+    def on_start(self) -> None:
+        self.remind("beat", Every(0.05), Account._beat)
+
+    def _beat(self) -> None:
+        beat = self.letter.beat.timestamp()
+        self.state.repeated_beats += beat <= self.state.last_beat
+        self.state.last_beat = beat
+
     def pay(self, client: int, number: int, payee: int, cents: int) -> None:
         self.state.cents -= cents
         self.state.progress[client] = number
         if client % 3:
             self._send(payee, cents)
         else:
-            self.remind(f"{client} {number}", 0.01, Account._send, payee, cents)
+            self.remind(f"{client} {number}", 0.01, Account._try, payee, cents, kind=number % 4)
+
+    @handler(retry=Retry(attempts=2, backoff=0.005))
+    def _try(self, payee: int, cents: int, *, kind: int) -> None:
+        self._send(payee, cents)  # a failure takes this back
+        if kind == 0 or (kind == 1 and self.letter.attempt == 1):
+            raise Refused
+
+    def on_letter_failed(self, letter, error) -> bool:
+        if letter.method != "_try":
+            return False
+        self._send(*letter.args)
+        return True
 
     def _send(self, payee: int, cents: int) -> None:
         self.system.entities(Account)[payee].tell(Account.credit, cents)
@@ -48,6 +80,10 @@ class Account(DurableActor[Books]):
 
     def books(self) -> Books:
         return self.state
+
+
+# Here, so that worker processes do it too: the planned refusals would flood the output.
+logging.getLogger("reactor.store").setLevel(logging.ERROR)
 
 
 def transfer(client, number):
@@ -88,9 +124,14 @@ async def bank(system, audit):
 
     quiet = 0
     while audit and quiet < 2:  # twice, as a reminder may become a tell between the two scans
-        quiet = 0 if [each async for each in system.store.letters(Account)] else quiet + 1
+        letters = [each async for each in system.store.letters(Account)]
+        quiet = 0 if any(each.name != "beat" for each in letters) else quiet + 1
         await asyncio.sleep(0.01)
     books = await all_books()
+    if audit:
+        beats = [each async for each in system.store.letters(Account) if each.schedule]
+        if len(beats) != ACCOUNTS or any(each.repeated_beats for each in books):
+            sys.exit("a repeating reminder is lost, or a beat has taken effect twice")
     progress = [max(each.progress.get(client, 0) for each in books) for client in range(CLIENTS)]
     print(json.dumps([progress, [each.cents for each in books]]), flush=True)
     if not audit:

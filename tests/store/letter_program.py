@@ -66,12 +66,24 @@ class Box(DurableActor[list[str]]):
         self.remind("good", 0.001, Box.take, "after", 0)
 
 
+class HookedBox(Box, table="Box"):
+    def on_letter_failed(self, letter, error):
+        with open(OPTIONS["log"]) as log:
+            if len(log.read()) < OPTIONS["hook"]:  # the number of deaths, with the handler's
+                kill()
+        self.state.append(f"{letter.args[0]} {letter.attempts} {type(error).__name__}")
+        return True
+
+
+SERVED = HookedBox if "hook" in OPTIONS else Box
+
+
 class Poster(DurableActor[list[str]]):
     def post(self) -> None:
         if self.state:
             return
         self.state.append("posted")
-        boxes = self.system.entities(Box)
+        boxes = self.system.entities(SERVED)
         innocents = OPTIONS.get("innocents", 0)
         for number in range(innocents):
             boxes[number].tell(Box.take, "innocent", OPTIONS.get("innocent_seconds", 0.05))
@@ -93,11 +105,11 @@ async def main(system):
     if system.cluster is None:
         await post(system)
         await system.store.checkpoint()
-        system.entities(Box)
+        system.entities(SERVED)
         while [each async for each in system.store.letters(Box) if each.kind != "failed"]:
             await asyncio.sleep(0.02)
         return
-    system.entities(Box)
+    system.entities(SERVED)
     system.entities(Poster)
     await system.cluster.settled(OPTIONS["nodes"])
     print("ready", flush=True)

@@ -68,6 +68,26 @@ async def test_a_killer_is_set_aside_and_no_letter_beside_it(db, tmp_path):
 
 
 @pytest.mark.tooling
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [({"hook": 3}, "ProcessDied"), ({"hook": 0, "processes": 1}, "ChildProcessError")],
+    ids=["the hook kills once too", "in a worker"],
+)
+async def test_the_hook_hears_once_of_a_killer(sqlite, tmp_path, options, error):
+    program = Program(sqlite, tmp_path, storage={"attempts": 2, "backoff": 0.01}, **options)
+    program.run_to_the_end()
+    assert (program.kills(), await program.failed()) == (max(options["hook"], 2), [])
+    assert await program.states() == [[f"bad 2 {error}", "after"]]
+
+
+@pytest.mark.tooling
+async def test_a_hook_that_always_kills_is_given_up(sqlite, tmp_path):
+    program = Program(sqlite, tmp_path, storage={"attempts": 2, "backoff": 0.01}, hook=100)
+    assert program.run_to_the_end() == 5
+    assert (await program.failed(), await program.states()) == ([("bad", 2)], [["after"]])
+
+
+@pytest.mark.tooling
 async def test_a_script_between_the_starts_does_not_hide_the_deaths(db, tmp_path):
     program = Program(db, tmp_path, storage={"attempts": 2})
     for status in (3, 3, 0):

@@ -128,6 +128,7 @@ class System:
         self._only_root: BaseCell | None = None
         self._tasks: Tasks | None = None
         self._entities: dict[object, tuple[Entities[Any], Settings]] = {}
+        self._replaced: set[type] = set()  # the classes whose entities are a stand-in's
         self._own_thread = contextlib.ExitStack()
         self.cluster = membership_of(cluster, processes)
         """This node and its view of the others, or None outside a cluster."""
@@ -290,9 +291,29 @@ class System:
         if known is None:
             make = partial(self._add_entities, cls, settings)
             known = calls.wait_for_call(self._started().thread, make)
-        if (args or options or idle is not None) and settings != known[1]:
+        if (
+            (args or options or idle is not None)
+            and settings != known[1]
+            and cls not in self._replaced
+        ):
             raise ValueError(f"the entities of {cls.__name__} have other arguments or options")
         return known[0]
+
+    def replace_entities(self, cls: type[A], stand_in: type[A], /) -> None:
+        """Have `entities(cls)` give entities of the subclass `stand_in`, which takes no arguments.
+
+        This is for tests, and `reactor.testing.EntityProbe` uses it.
+        """
+        if self.processes or self.cluster is not None:
+            raise TypeError("entities can be replaced only without processes= and cluster=")
+        if cls in self._entities:
+            raise ValueError(
+                f"the entities of {cls.__name__} exist already; replace them before the first call"
+                f" of system.entities({cls.__name__})"
+            )
+        self.entities(stand_in)
+        self._replaced.add(cls)
+        self._entities[cls] = self._entities[stand_in]
 
     def topic(self, name: Hashable) -> Topic:
         """Return the topic of this name, to subscribe or publish to."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import (
     Any,
     Concatenate,
@@ -30,6 +30,7 @@ P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
 
 HOOKS = [name for name in dir(ChannelsActor) if name.startswith("on_")]
+Answers = dict[tuple[Hashable, str], Callable[..., object]]  # by entity's key, or None, and method
 
 
 class CallFields(NamedTuple):
@@ -38,18 +39,21 @@ class CallFields(NamedTuple):
 
 
 class Call(CallFields):
-    """A message that a `Probe` got: `(method, args)`, with its `keywords` as an attribute."""
+    """A message that a `Probe` got: `(method, args)`, with `keywords` and `key` as attributes."""
 
     keywords: dict[str, Any]
+    key: Any
+    """The key of the entity that an `EntityProbe` stood in for, or else None."""
 
     def __new__(
         cls,
         method: Callable[..., Any],
         args: tuple[Any, ...],
         keywords: Mapping[str, Any] | None = None,
+        key: Hashable = None,
     ) -> Self:
         call = super().__new__(cls, method, args)
-        call.keywords = dict(keywords or {})
+        call.keywords, call.key = dict(keywords or {}), key
         return call
 
     def __eq__(self, other: object) -> bool:
@@ -74,18 +78,28 @@ def _by_position(call: Call) -> Call:
     return Call(call.method, bound.args[1:], bound.kwargs)
 
 
-class _Recording(Actor):
-    """The base of a probe's actor, with the handlers that the probe's checks call."""
+class Recording(Actor):
+    """Keeps a probe's calls, and has the handlers that its checks call.
 
-    def __init__(self, answers: dict[str, Callable[..., object]]) -> None:
+    A check's `key` is that of the one entity whose calls it looks at, or None for all calls.
+    """
+
+    def __init__(self, answers: Answers) -> None:
         self.probe_answers = answers
-        self.probe_calls: asyncio.Queue[Call] = asyncio.Queue()
+        self.probe_calls: list[Call] = []
+        self.probe_arrival = asyncio.Event()
+
+    def probe_note(self, call: Call) -> None:
+        self.probe_calls.append(call)
+        self.probe_arrival.set()
 
     @handler(reentrant=True)
-    async def probe_receive(self, timeout: float, expected: Call | None) -> Call:
+    async def probe_receive(self, timeout: float, expected: Call | None, key: Hashable) -> Call:
         try:
             async with asyncio.timeout(timeout):
-                call = await self.probe_calls.get()
+                while (call := _take_first(self.probe_calls, key)) is None:
+                    self.probe_arrival.clear()
+                    await self.probe_arrival.wait()
         except TimeoutError:
             wanted = "a message" if expected is None else expected
             raise AssertionError(f"expected {wanted}, got nothing in {timeout:g} s") from None
@@ -94,40 +108,38 @@ class _Recording(Actor):
         return call
 
     @handler(reentrant=True)
-    async def probe_silence(self, seconds: float) -> None:
+    async def probe_silence(self, seconds: float, key: Hashable) -> None:
         await asyncio.sleep(seconds)
-        if not self.probe_calls.empty():
-            raise AssertionError(f"expected nothing, got {self.probe_calls.get_nowait()}")
+        if (call := _take_first(self.probe_calls, key)) is not None:
+            raise AssertionError(f"expected nothing, got {call}")
 
 
-class Probe(Generic[A]):
-    """A test double for an actor of class `cls`.
+def _take_first(calls: list[Call], key: Hashable) -> Call | None:
+    for index, call in enumerate(calls):
+        if key is None or call.key == key:
+            return calls.pop(index)
+    return None
 
-    `ref` takes the messages of `cls`, and none of that class's code runs. Await each check, or call
-    `result()` on it in a plain test. A failed check raises `AssertionError`.
+
+class CallChecks(Generic[A]):
+    """The checks and answers of a `Probe`, of an `EntityProbe`, or of one key of the latter.
+
+    Await each check, or call `result()` on it in a plain test. A failure is an `AssertionError`.
     """
 
-    def __init__(self, system: System, cls: type[A]) -> None:
+    def __init__(self, cls: type[A], recording: Ref[Any], answers: Answers, key: Hashable) -> None:
         self._cls = cls
-        self._answers: dict[str, Callable[..., object]] = {}
-        members: dict[str, object] = {
-            name: _recorder(method_named(cls, name))
-            for name, method in inspect.getmembers(cls, _is_method)
-            if not name.startswith("_") and method is not getattr(ChannelsActor, name, None)
-        }
-        members |= {name: getattr(ChannelsActor, name) for name in HOOKS}
-        probe_class: Any = type(cls)(f"Probe[{cls.__name__}]", (_Recording, cls), members)  # type: ignore[misc]
-        self._recording: Ref[Any] = system.spawn(probe_class, self._answers)
-        self.ref: Ref[A] = self._recording
-        """Give this out in place of the real actor."""
+        self._recording = recording
+        self._answers = answers
+        self._key = key
 
     def answer(self, method: Callable[..., object], function: Callable[..., object]) -> None:
         """Answer with `function(*args, **keywords)` from now on, in place of None."""
-        self._answers[method.__name__] = function
+        self._answers[self._key, method.__name__] = function
 
     def receive(self, *, timeout: float = 3) -> Reply[Call]:
         """Wait for the next call and return it."""
-        return self._recording.ask(_Recording.probe_receive, timeout, None)
+        return self._recording.ask(Recording.probe_receive, timeout, None, self._key)
 
     @overload
     def expect(
@@ -151,14 +163,34 @@ class Probe(Generic[A]):
             label = f"{self._cls.__name__}.{method.__name__}"
             Parameters(label, method).check_timeout("expect", args)
         expected = Call(method, *split_keywords(args))
-        return self._recording.ask(_Recording.probe_receive, timeout, expected)
+        return self._recording.ask(Recording.probe_receive, timeout, expected, self._key)
 
     def expect_nothing(self, seconds: float = 0.05) -> Reply[None]:
         """Check that no call is waiting, and that none comes in that time."""
-        return self._recording.ask(_Recording.probe_silence, seconds)
+        return self._recording.ask(Recording.probe_silence, seconds, self._key)
 
 
-def _is_method(member: object) -> bool:
+class Probe(CallChecks[A]):
+    """A test double for an actor of class `cls`.
+
+    `ref` takes the messages of `cls`, and none of that class's code runs.
+    """
+
+    def __init__(self, system: System, cls: type[A]) -> None:
+        answers: Answers = {}
+        members: dict[str, object] = {
+            name: _recorder(method_named(cls, name))
+            for name, method in inspect.getmembers(cls, is_method)
+            if not name.startswith("_") and method is not getattr(ChannelsActor, name, None)
+        }
+        members |= {name: getattr(ChannelsActor, name) for name in HOOKS}
+        probe_class: Any = type(cls)(f"Probe[{cls.__name__}]", (Recording, cls), members)  # type: ignore[misc]
+        super().__init__(cls, system.spawn(probe_class, answers), answers, None)
+        self.ref: Ref[A] = self._recording
+        """Give this out in place of the real actor."""
+
+
+def is_method(member: object) -> bool:
     """Return whether a class's member is a method, interpreted or compiled."""
     if inspect.ismethod(member):
         return isinstance(member.__self__, type)
@@ -166,13 +198,24 @@ def _is_method(member: object) -> bool:
 
 
 def _recorder(method: Callable[..., object]) -> Callable[..., object]:
-    def record(self: _Recording, /, *args: object, **keywords: object) -> object:
-        self.probe_calls.put_nowait(Call(method, args, keywords))
-        answer = self.probe_answers.get(method.__name__)
-        return None if answer is None else answer(*args, **keywords)
+    def record(self: Recording, /, *args: object, **keywords: object) -> object:
+        call = Call(method, args, keywords)
+        self.probe_note(call)
+        return answer_to(call, self.probe_answers)
 
-    with contextlib.suppress(
-        ValueError
-    ):  # so that the probe refuses the keywords that the actor would
+    return with_signature_of(method, record)
+
+
+def answer_to(call: Call, answers: Answers) -> object:
+    name = call.method.__name__
+    answer = answers.get((call.key, name)) or answers.get((None, name))
+    return None if answer is None else answer(*call.args, **call.keywords)
+
+
+def with_signature_of(
+    method: Callable[..., object], record: Callable[..., object]
+) -> Callable[..., object]:
+    """Return `record`, made to refuse the keywords that the method would."""
+    with contextlib.suppress(ValueError):
         record.__signature__ = signature_of(method, follow_wrapped=False)  # type: ignore[attr-defined]
     return record

@@ -239,8 +239,11 @@ class DurableActor(Actor, Generic[S]):
 
     async def deliver_letters(
         self, reminder: bytes | None, limit: int, max_bytes: int, is_trial: bool, /
-    ) -> object:
-        """Handle the tells or the reminder that are due. Only the store sends this message."""
+    ) -> delivery.DeliveryReport | None:
+        """Handle the tells or the reminder that are due. Only the store sends this message.
+
+        The annotations matter: an entity may be on another node than the owner of its shard.
+        """
         return await delivery.deliver(self, reminder, limit, max_bytes, is_trial)
 
     @classmethod
