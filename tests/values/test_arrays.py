@@ -103,6 +103,7 @@ async def test_an_array_that_would_change_is_refused(lite):
         (Any, numpy.ma.array([1], mask=[True]), "a MaskedArray is a subclass of ndarray"),
         (Any, numpy.zeros(1, numpy.dtype("f8", metadata={"unit": "m"})), "metadata"),
         (Any, numpy.zeros(1, overlapping), "fields overlap"),
+        (numpy.ndarray, numpy.zeros((2**40, 0)), "too long or too wide"),
         (NDArray[numpy.float32], CUBE, r"Expected `NDArray\[float32\]`, got an array of float64"),
         (numpy.ndarray, [1.0], "Expected `ndarray`, got `list`"),
         (list[float], CUBE, "Expected `list`, got `ndarray`"),

@@ -15,8 +15,9 @@ import pydantic_core
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, PrivateAttr, RootModel
 
-from reactor.store import BadRecord, DurableActor
-from tests.store.support import SqliteDatabase
+from reactor import handler
+from reactor.store import BadRecord, DurableActor, Retry
+from tests.store.support import SqliteDatabase, delivered
 from tests.values.generated import Colour, fingerprint
 
 T = TypeVar("T")
@@ -265,6 +266,10 @@ class Dearer(Item):
     tax: int = 0
 
 
+class Slotted(BaseModel):
+    __slots__ = ("_extra",)
+
+
 class Locked(BaseModel):
     _lock: Any = PrivateAttr(default_factory=threading.Lock)
 
@@ -273,6 +278,7 @@ REFUSED = [
     (Twin, changed(Twin(), cents="3"), "'cents' of Twin: Expected `int`, got `str`"),
     (Twin, changed(Twin(), _undeclared=1), "attribute '_undeclared' is no field"),
     (Twin, Twin().model_copy(update={"typo": 1}), "attribute 'typo' is no field"),
+    (Slotted, changed(Slotted(), _extra=1), "attribute '_extra' is no field"),
     (Pets, Pets.model_construct(), "missing required field `pets`"),
     (Pets, Pets(pets=[], other=Dearer()), "'other' of Pets"),
     (Parcel, Parcel(Dearer()), "'item' of Parcel: the Dearer .* would come back as the Item"),
@@ -507,3 +513,30 @@ async def test_a_change_to_any_part_is_stored_or_undone(lite):
         change(wanted)
         await call(lite, cls, change)
         assert await call(lite, cls, fingerprint) == fingerprint(wanted)
+
+
+class Importer(DurableActor[list[str]]):
+    def begin(self) -> None:
+        self.ref.tell(Importer.take, Item(cents=1))
+
+    @handler(retry=Retry(attempts=1))
+    def take(self, item: Item) -> None:
+        raise validation_error()
+
+    def on_letter_failed(self, letter, error):
+        self.state += type(error).__name__, str(error), repr(letter.args)
+        return True
+
+    def notes(self) -> list[str]:
+        return self.state
+
+
+async def test_a_failed_letter_keeps_its_validation_error(lite):
+    async with lite.system() as system:
+        importer = system.entities(Importer)[0]
+        await importer.ask(Importer.begin)
+        await delivered(system, Importer)
+        name, text, args = await importer.ask(Importer.notes)
+    assert (name, text) == ("ValidationError", str(validation_error()))
+    assert "'tea'" in args
+    assert "$py" not in args

@@ -29,6 +29,7 @@ NumpyObject: TypeAlias = Any
 
 MAX_DIMENSIONS = 64  # NumPy's own limit
 MAX_DTYPE_DEPTH = 16  # levels of structured dtypes within one another
+MAX_EMPTY = 64 * 2**20  # bytes that an empty array would take if each axis of 0 had one item
 _UNITS = "Y|M|W|D|h|m|s|ms|us|ns|ps|fs|as"
 _SIMPLE_DTYPE = re.compile(
     rf"[<>|]([biufcSUV][1-9][0-9]{{0,8}}|[mM]8(\[([1-9][0-9]{{0,8}})?({_UNITS})\])?)"
@@ -57,6 +58,8 @@ def array_parts(array: NumpyObject) -> list[Tree]:
         raise Refusal(f"a {name} is a subclass of ndarray, which cannot be encoded; convert it")
     dtype = _checked_description(array.dtype)
     order = _order_of(array)
+    if not array.size:
+        _check_empty(array.shape, array.itemsize)
     return [dtype, list(array.shape), order, _content(array, order).data]
 
 
@@ -67,9 +70,11 @@ def array_from(dtype: object, shape: object, order: object, data: object) -> Num
         raise Refusal("it has a malformed array")
     if math.prod(sizes) * found.itemsize != len(data):
         raise Refusal(f"an array of the shape {shown(sizes)} does not take {len(data)} bytes")
+    if not data:
+        _check_empty(sizes, found.itemsize)
+        return numpy.empty(sizes, found, order)
     array = numpy.empty(sizes, found, order)
-    if data:
-        _bytes_of(array, order).data[:] = data
+    _bytes_of(array, order).data[:] = data
     return array
 
 
@@ -119,6 +124,12 @@ def _numpy() -> NumpyObject:
     if numpy is None:
         raise Refusal("it has a NumPy value, and this program has not imported numpy")
     return numpy
+
+
+def _check_empty(shape: tuple[int, ...], itemsize: int) -> None:
+    """Refuse an empty array of a few bytes whose `sum(axis=...)` would fill the memory."""
+    if math.prod(filter(None, shape)) * itemsize > MAX_EMPTY:
+        raise Refusal(f"an empty array of the shape {shown(shape)} is too long or too wide")
 
 
 def _order_of(array: NumpyObject) -> str:

@@ -49,6 +49,15 @@ class Layout:
         self.tag_field: str | None = None
         self.tag: str | int | None = None
 
+    def unknown_slots(self) -> list[str]:
+        return [
+            name
+            for base in self.cls.__mro__
+            if "__slots__" in vars(base)
+            for name, each in vars(base).items()
+            if type(each) is types.MemberDescriptorType and name not in self.known_attributes
+        ]
+
     def items_of(self, value: object) -> Iterable[tuple[str, str, object]]:
         """Return the name, the key and the value of each field. One with no value has `UNSET`."""
         values = [getattr(value, name, UNSET) for name in self.names]
@@ -176,13 +185,7 @@ class DataclassLayout(Layout):
         if not any(each is dataclasses.MISSING for each in self.hook_arguments):
             self.hook = getattr(cls, "__post_init__", None)
         self.runs_code = hasattr(cls, "__post_init__")
-        self.other_slots = [
-            name
-            for base in cls.__mro__
-            if "__slots__" in vars(base)
-            for name, each in vars(base).items()
-            if type(each) is types.MemberDescriptorType and name not in self.known_attributes
-        ]
+        self.other_slots = self.unknown_slots()
         self.suits_msgspec &= not self.other_slots
 
     def finish(self, made: object) -> None:

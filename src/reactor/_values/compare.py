@@ -117,17 +117,18 @@ def difference(given: Any, read: Any, reference: ReferenceClass) -> Refusal | No
         return found
     if layout is None:
         return _in_attributes(given, read, BOOKKEEPING)
-    if layout.states is not None:
-        found = _in_model(
-            kind, layout.states.state_of(given), layout.states.state_of(read), reference
-        )
-        return found or _in_attributes(given, read, layout.known_attributes)
-    for name in layout.names:
-        found = difference(getattr(given, name, UNSET), getattr(read, name, UNSET), reference)
+    states = layout.states
+    if states is not None:
+        found = _in_model(kind, states.state_of(given), states.state_of(read), reference)
         if found is not None:
-            return at_field(found, kind, name)
-    if not layout.suits_msgspec and hasattr(given, CACHED_HASH) != hasattr(read, CACHED_HASH):
-        return changed(given, read)
+            return found
+    else:
+        for name in layout.names:
+            found = difference(getattr(given, name, UNSET), getattr(read, name, UNSET), reference)
+            if found is not None:
+                return at_field(found, kind, name)
+        if not layout.suits_msgspec and hasattr(given, CACHED_HASH) != hasattr(read, CACHED_HASH):
+            return changed(given, read)
     for name in layout.other_slots:
         if hasattr(given, name):
             found = _in_attribute(given, name, getattr(given, name), getattr(read, name, UNSET))

@@ -13,7 +13,7 @@ cdef class ModelShape(Shape):
     cdef ModelStates states
     cdef object known_attributes
     cdef Py_ssize_t field_count
-    cdef bint forbids_unknown
+    cdef bint forbids_unknown, has_other_slots
 
     @cython.locals(shape=Shape, attributes=dict, count=Py_ssize_t, is_plain=bint)
     cdef Py_ssize_t room_if_natural(self, value, Py_ssize_t room, int levels) except? -2

@@ -38,9 +38,10 @@ class ModelShape(Shape):
         self.field_count = len(layout.fields)
         self.known_attributes = layout.known_attributes
         self.forbids_unknown = layout.forbids_unknown
+        self.has_other_slots = bool(layout.other_slots)
 
     def room_if_natural(self, value: Any, room: int, levels: int) -> int:
-        if type(value) is not self.cls or levels < 0:
+        if type(value) is not self.cls or levels < 0 or self.has_other_slots:
             return -1
         attributes, count = value.__dict__, 0
         room -= 1

@@ -44,6 +44,7 @@ class ModelLayout(Layout):
         self.allows_extras = self.config.get("extra") == "allow"
         self.forbids_unknown = self.config.get("extra") == "forbid"
         self.known_attributes |= set(SLOTS)
+        self.other_slots = self.unknown_slots()
         self.suits_msgspec = False
         for name, each in (self.fields | self.privates).items():
             if each.default_factory is not None:

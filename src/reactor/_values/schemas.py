@@ -233,6 +233,8 @@ class Schema:
             return self.of_model(annotation, layout)
         if layout is not None:
             return self.of_record(annotation, layout)
+        if self.rules.checks_constraints:  # the fields of this class may have validators
+            return self.shape_under(FieldRules(self.rules.has_enum_values), annotation)
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             fixed = TupleShape(self.plain, cls)
             self.remember(annotation, fixed)

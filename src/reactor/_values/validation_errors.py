@@ -29,11 +29,12 @@ def values_of(error: Any) -> tuple[object, ...]:
     return tuple(values)
 
 
-def error_from(cls: Any, values: tuple[Any, ...]) -> BaseException:
-    """Reverse `values_of`."""
+def error_from(cls: Any, values: tuple[Any, ...], attributes: dict[str, object]) -> BaseException:
+    """Reverse `values_of`, and give the error its attributes, such as its notes."""
     title, input_type, hides_input = values[:HEAD]
     lines = [_line(cls, *values[at : at + LINE]) for at in range(HEAD, len(values), LINE)]
     error: BaseException = cls.from_exception_data(title, lines, input_type, hides_input)
+    vars(error).update(attributes)
     return error
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import importlib.util
 import os
 import tracemalloc
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -135,6 +136,22 @@ async def durable_large(db: Database, contender: str, settings: Settings) -> Sam
     return await _group_commit(db, Large, ACTIVE * settings.scale, 2, contender, settings)
 
 
+async def durable_model(db: Database, contender: str, settings: Settings) -> Sample:
+    """1,000 callers update Pydantic states of 1 KB, in 100 strings; beside the same as Structs"""
+    from reactor.bench._pydantic_states import ModelOrders
+
+    cls = ModelOrders if contender == "reactor" else Large
+    return await _group_commit(db, cls, sized(ACTIVE, settings), 2, "reactor", settings)
+
+
+async def durable_models(db: Database, contender: str, settings: Settings) -> Sample:
+    """the same with states of 1 KB in a list of 30 small models"""
+    from reactor.bench._pydantic_states import ModelBaskets, StructBaskets
+
+    cls = ModelBaskets if contender == "reactor" else StructBaskets
+    return await _group_commit(db, cls, sized(ACTIVE, settings), 2, "reactor", settings)
+
+
 async def durable_1(db: Database, contender: str, settings: Settings) -> Sample:
     """one caller, who waits for each commit"""
     return await _group_commit(db, Durable, 1, BATCH, contender, settings)
@@ -248,6 +265,8 @@ def workloads() -> dict[str, Workload]:
     for db in databases:
         for program in (durable, durable_large, durable_1, durable_tell, durable_fan_out, table):
             add(program, db, db.driver)
+    for program in (durable_model, durable_models) if importlib.util.find_spec("pydantic") else ():
+        add(program, SqliteTarget(), "Struct")
     add(durable_periodic, SqliteTarget(), "not durable")
     add(durable_memory, SqliteTarget(), "all awake", "bytes")
     return found

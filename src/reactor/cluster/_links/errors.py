@@ -56,9 +56,7 @@ class ErrorChains:
             return None
         cls, args, attributes = parts
         if validation_errors.is_validation_error(cls):
-            error = validation_errors.error_from(cls, args)
-            vars(error).update(attributes)
-            return error
+            return validation_errors.error_from(cls, args, attributes)
         # The constructor of a class written in C could do anything.
         base = exception_state.built_in_base(cls)
         owners = base.__new__.__self__, base.__init__.__objclass__

@@ -10,6 +10,7 @@ import contextlib
 from msgspec import msgpack
 
 from reactor._base.exception_state import attributes_of, rebuild
+from reactor._values import validation_errors
 from reactor._values.exceptions import ExceptionCodec
 
 MAX_TEXT = 2000  # characters of an error's text that are stored with the letter
@@ -37,7 +38,8 @@ def unpack(data: bytes, description: str) -> BaseException:
     """Undo `pack`. An exception that this code cannot rebuild becomes a `RuntimeError`."""
     with contextlib.suppress(Exception):
         if (parts := _codec.from_tree(msgpack.decode(data))) is not None:
-            return rebuild(*parts)
+            is_pydantics = validation_errors.is_validation_error(parts[0])
+            return validation_errors.error_from(*parts) if is_pydantics else rebuild(*parts)
     return RuntimeError(description)
 
 
