@@ -512,7 +512,7 @@ async def test_a_redo_gets_the_earlier_items_of_a_private_container(system, kind
     assert [(type(each), each) for each in taken] == [(kind, kind([1, 1, 2]))] * 3
     items = await account.ask(Account.call, lambda self: self.items)
     assert items == kind()
-    assert [each is items for each in held] == [True] * 3 * is_held
+    assert [each is items for each in held] == [False, False, True] * is_held
 
 
 @pytest.mark.parametrize("before", ["commits", "conflicts", "raises", "raises in a task"])

@@ -18,7 +18,7 @@ cdef class ClassTraits:
 
 cdef class SavedValue:
     cdef readonly object value
-    cdef list entries
+    cdef readonly list entries
     cdef bint is_mutable, is_opaque
 
     @cython.locals(pending=list, seen=set)
@@ -27,16 +27,16 @@ cdef class SavedValue:
     cdef bint reuse(self, SavedValue earlier, list pending) except -1
     @cython.locals(cls=object, traits=ClassTraits, index=Py_ssize_t, values=tuple, items=tuple)
     cdef tuple save(self, target)
-    cdef tuple add_part(self, kind, target)
+    cpdef tuple add_part(self, kind, target)
     @cython.locals(entries=list, changed=list, start=Py_ssize_t, held=tuple)
     cdef list changed_parts(self)
-    @cython.locals(entries=list, start=Py_ssize_t, held=tuple)
-    cdef restore(self)
+    @cython.locals(entries=list, first=list, last=list, start=Py_ssize_t, held=tuple)
+    cpdef restore(self)
 
 
 cdef tuple _held_at(list entries, Py_ssize_t start)
 @cython.locals(contents=list)
-cdef tuple _contents(kind, target)
+cpdef tuple contents_of(kind, target)
 cdef bint _holds(kind, target, tuple held) except -1
 @cython.locals(compound=list, kept=list, traits=ClassTraits)
 cdef tuple _without_atoms(tuple objects)

@@ -56,7 +56,7 @@ class ClassTraits:
         self.is_atom = layout is None and issubclass(cls, ATOMS)
         self.is_tuple = layout is None and issubclass(cls, tuple | frozenset)
         self.is_frozen = _is_frozen(cls)
-        self.members = _members_of(cls) if layout is not None or _is_programs_own(cls) else ()
+        self.members = members_of(cls) if layout is not None or _is_programs_own(cls) else ()
         self.base_kind = None  # the container that the class extends
         for kind in reversed(BASE_KINDS):
             if issubclass(cls, kind):
@@ -85,7 +85,8 @@ class SavedValue:
         self.entries: list[Any] = []  # a part comes before those that were found within it
         self.is_mutable = False  # it has a part that is not frozen, or an opaque object
         self.is_opaque = False  # it has an object whose changes `entries` would not show
-        self.save_all(earlier)
+        if value is not None:
+            self.save_all(earlier)
 
     def save_all(self, earlier: SavedValue | None) -> None:
         pending: list[object] = []
@@ -109,7 +110,7 @@ class SavedValue:
             kind, target, held = entries[start], entries[start + 1], _held_at(entries, start)
             if type(kind) is tuple and type(target) is not held[0]:
                 return False
-            now = _contents(kind, target)
+            now = contents_of(kind, target)
             before, after = _without_atoms(held), _without_atoms(now)
             if not _are_identical(before, after[: len(before)]):
                 return False
@@ -144,7 +145,7 @@ class SavedValue:
         return values[:index] + values[index + 1 :] + self.add_part(dict, values[index]) + items
 
     def add_part(self, kind: object, target: object) -> tuple[object, ...]:
-        held = _contents(kind, target)
+        held = contents_of(kind, target)
         self.entries.append(kind)
         self.entries.append(target)
         self.entries.append(len(held))
@@ -162,14 +163,40 @@ class SavedValue:
             start = primitives.skip_parts(entries, start + HEADER + len(held))
         return changed
 
+    def changed_objects(self) -> list[object]:
+        return [self.entries[start + 1] for start in self.changed_parts()]
+
+    def all_held(self) -> list[tuple[object, tuple[object, ...]]]:
+        """Return each part, with the objects that it held."""
+        entries, found, start = self.entries, [], 0
+        while start < len(entries):
+            held = _held_at(entries, start)
+            found.append((entries[start + 1], held))
+            start += HEADER + len(held)
+        return found
+
+    def remove_parts(self, addresses: set[int]) -> None:
+        """Forget the parts that have these ids."""
+        entries, start, self.entries = self.entries, 0, []
+        while start < len(entries):
+            end = start + HEADER + entries[start + HEADER - 1]
+            if id(entries[start + 1]) not in addresses:
+                self.entries += entries[start:end]
+            start = end
+
     def restore(self) -> None:
-        """Restore the inner parts first, since the hash of a key may depend on them."""
-        entries = self.entries
+        """Restore the inner parts first, and last those with keys whose hash may change."""
+        entries, first, last = self.entries, [], []
         for start in reversed(self.changed_parts()):
+            if _has_compound_keys(entries[start], _held_at(entries, start)):
+                last.append(start)
+            else:
+                first.append(start)
+        for start in first + last:
             kind, target, held = entries[start], entries[start + 1], _held_at(entries, start)
             _refill(kind, target, held)
             if kind is set:  # it may now have another order
-                now = _contents(kind, target)
+                now = contents_of(kind, target)
                 if len(now) == len(held):
                     entries[start + HEADER : start + HEADER + len(held)] = now
 
@@ -178,7 +205,14 @@ def _held_at(entries: list[Any], start: int) -> tuple[Any, ...]:
     return tuple(entries[start + HEADER : start + HEADER + entries[start + HEADER - 1]])
 
 
-def _contents(kind: Any, target: Any) -> tuple[object, ...]:
+def _has_compound_keys(kind: object, held: tuple[object, ...]) -> bool:
+    keys: list[object] = []
+    if kind is set or kind is dict or kind is OrderedDict:
+        _add_compound(keys, held if kind is set else held[: len(held) // 2])
+    return bool(keys)
+
+
+def contents_of(kind: Any, target: Any) -> tuple[object, ...]:
     """Return the objects that a part holds now. No method of a container's subclass runs."""
     if type(kind) is tuple:
         contents: list[object] = [type(target)]
@@ -199,7 +233,7 @@ def _holds(kind: object, target: Any, held: tuple[object, ...]) -> bool:
         return bytearray.__eq__(target, held[0])
     if type(kind) is tuple and type(target) is not held[0]:
         return False
-    return _are_identical(_contents(kind, target), held)
+    return _are_identical(contents_of(kind, target), held)
 
 
 def _are_identical(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
@@ -215,7 +249,7 @@ def _refill(kind: Any, target: Any, held: tuple[Any, ...]) -> None:
     elif kind is list or kind is bytearray:
         kind.__setitem__(target, slice(None), held if kind is list else held[0])
     elif kind is deque and len(target) == len(held):  # the code may be in a loop over it
-        for index, item in enumerate(_contents(kind, target)):
+        for index, item in enumerate(contents_of(kind, target)):
             if item is not held[index]:
                 kind.__setitem__(target, index, held[index])
     else:
@@ -273,7 +307,7 @@ def _add_compound(pending: list[object], objects: tuple[object, ...]) -> None:
             pending.append(each)
 
 
-def _members_of(cls: type) -> tuple[primitives.Member, ...]:
+def members_of(cls: type) -> tuple[primitives.Member, ...]:
     """Return the descriptors of the class's slots or Struct fields, and of its `__dict__`."""
     members: list[primitives.Member] = []
     for base in cls.__mro__:

@@ -11,17 +11,15 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import Awaitable, Callable
-from types import MethodType
 
-from reactor import Actor, Deadlock
+from reactor import Deadlock
 from reactor._base import keywords
 from reactor.store._backends.base import Address
 from reactor.store._commit.contention import ContentionQueues, Turn, TurnState
 from reactor.store._commit.copies import copy_data, is_same
+from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.transactions import CURRENT, IMMUTABLE, TableUse, Transaction
-from reactor.store._entities.attributes import SavedAttributes
 from reactor.store._entities.owner import STALE
-from reactor.store._entities.sharing import shared_containers
 from reactor.store._errors import Conflict
 
 FREE_TRIES = 2  # then a transaction queues for the right of way, so that it cannot starve
@@ -31,62 +29,45 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.25
 SAVEPOINT_WAIT = 10.0  # seconds for which a commit waits for a savepoint of another task
 
 Begin = Callable[[], Awaitable[Transaction]]  # makes the transaction for one try
-SavedInputs = tuple[tuple[object, ...], SavedAttributes | None]  # arguments and attributes
 
 
 async def transact(
-    begin: Begin, function: Callable[..., object], args: tuple[object, ...]
+    begin: Begin,
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    inputs: SavedInputs | None = None,
 ) -> Transaction:
     """Run the function as a transaction, and return its last try, which has been submitted.
 
     A try that has used tables could conflict, so this also waits until it has been settled.
     """
-    transaction = await begin()
-    saved = await attempt(transaction, function, args, is_first=True)
-    if transaction.ticket is None or not await _has_conflicted(transaction):
-        return transaction
-    return await Redo(begin, function, args, saved).after(transaction)
-
-
-def save_inputs(
-    transaction: Transaction, function: object, args: tuple[object, ...], awaitable: object
-) -> SavedInputs:
-    """Save the arguments and attributes before the first try, so that a redo gets them too.
-
-    `awaitable` is what the function has returned.
-    """
-    if transaction.owner is None:
-        if type(function) is MethodType and isinstance(function.__self__, Actor):
-            _save_attributes(transaction, function.__self__, awaitable)
-        return copy_data(args), transaction.attributes
-    _save_attributes(transaction, transaction.actor, awaitable).save_items()
-    return args[:1] + copy_data(args[1:]), transaction.attributes  # the first is the actor
-
-
-def _save_attributes(
-    transaction: Transaction, actor: Actor | None, awaitable: object
-) -> SavedAttributes:
-    saved = transaction.attributes = transaction.attributes or SavedAttributes(actor)
-    if saved.holders:
-        saved.mark_shared(shared_containers(saved, awaitable))
-    return saved
+    first, inputs = await begin(), inputs or SavedInputs(function, args)
+    try:
+        await attempt(first, function, args, inputs)
+        if first.ticket is None:
+            return first
+        return await Redo(begin, function, args, inputs).after(first)
+    finally:
+        inputs.release(first)
 
 
 async def attempt(
     transaction: Transaction,
     function: Callable[..., object],
     args: tuple[object, ...],
-    is_first: bool = False,
-) -> SavedInputs | None:
-    """Make one try and submit it. A first try returns its saved inputs if it can be redone."""
-    saved, outer = None, CURRENT.get()
+    inputs: SavedInputs | None = None,
+) -> None:
+    """Make one try and submit it. A first try is given the `inputs` to fill in."""
+    outer = CURRENT.get()
     CURRENT.set(transaction)
     transaction.may_share = True
     try:
+        if inputs is not None:
+            inputs.before_call(transaction)
         value = keywords.call(function, args)
         if type(value) not in IMMUTABLE and inspect.isawaitable(value):
-            if is_first:  # only async code can use tables, and its body has not begun yet
-                saved = save_inputs(transaction, function, args, value)
+            if inputs is not None:  # only async code can use tables, and its body has not begun yet
+                inputs.before_await(transaction)
             value = await value
         transaction.value = value
         if transaction.waiters.source.is_congested():
@@ -104,8 +85,9 @@ async def attempt(
         missing_ask_error = transaction.asks.missing_ask_error()
         if missing_ask_error is not None:
             missing_ask_error.__cause__, transaction.error = transaction.error, missing_ask_error
+    if inputs is not None:
+        inputs.before_submit(transaction)
     transaction.submit()
-    return saved
 
 
 async def _wait_for_nested_calls(transaction: Transaction) -> None:
@@ -128,18 +110,19 @@ class Redo:
         begin: Begin,
         function: Callable[..., object],
         args: tuple[object, ...],
-        saved: SavedInputs | None,
+        inputs: SavedInputs,
     ) -> None:
         self.begin = begin
         self.function = function
         self.args = args
-        self.saved_args, self.attributes = saved or (args, None)
+        self.inputs = inputs
         self.tries = 1
         self.earlier: TableUse | None = None  # of the try before the last
 
     async def after(self, transaction: Transaction) -> Transaction:
         """Redo the transaction for as long as it conflicts, and return the last try, settled."""
         while await self.is_needed(transaction):
+            self.inputs.leave_turn()
             tables = transaction.tables
             assert tables is not None
             if self.tries < FREE_TRIES and tables.contended is None:
@@ -179,23 +162,30 @@ class Redo:
         return await _has_conflicted(transaction) and self.tries < MAX_TRIES
 
     async def run(self, failed: Transaction, turn: Turn | None) -> Transaction:
-        """Restore the inputs, and make the try that follows `failed`."""
+        """Restore the inputs, and make the try that follows `failed`.
+
+        If they cannot be restored, this returns `failed` with an error that says why.
+        """
         self.tries += 1
         self.earlier = failed.tables
         for reply in failed.undoing or ():  # so that the names of its children are free
             with contextlib.suppress(Deadlock):
                 await reply
-        if self.attributes is not None and failed.owner is not None:  # no other handler has run
-            self.attributes.restore_all()
+        failed.value = None  # it may hold a part of an attribute, which would look shared
+        try:
+            self.inputs.restore_attributes()
+        except Conflict as error:
+            failed.error, self.tries = error, MAX_TRIES
+            return failed
         transaction = await self.begin()
         transaction.turn, transaction.asks = turn, failed.asks
-        transaction.attributes = self.attributes
+        transaction.attributes = self.inputs.attributes
         if failed.asks is not None:
             failed.asks.begin_try()
         # An argument is replaced and never changed back, as its caller or others may share it.
         self.args = tuple(
             given if is_same(given, saved) else copy_data(saved)
-            for given, saved in zip(self.args, self.saved_args, strict=True)
+            for given, saved in zip(self.args, self.inputs.args, strict=True)
         )
         await attempt(transaction, self.function, self.args)
         return transaction

@@ -7,6 +7,7 @@ from reactor.store._tables.records cimport Record
 
 @cython.final
 cdef class RecordSnapshot(SavedValue):
+    cdef list natives
     cdef readonly Record record
     cdef object typed_key, encoding
 

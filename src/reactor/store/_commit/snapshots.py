@@ -11,10 +11,13 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 
+from msgspec import Struct
+
 from reactor._values.classes import layout_of
 from reactor.store._commit import primitives
 from reactor.store._commit.copies import is_same
-from reactor.store._commit.parts import SavedValue
+from reactor.store._commit.native_state import NativeState, has_native_state, save_native
+from reactor.store._commit.parts import CONTAINERS, SavedValue
 from reactor.store._tables.records import Record, Unstorable
 
 
@@ -26,6 +29,7 @@ class RecordSnapshot(SavedValue):
         self.record = record
         self.typed_key = record.typed_key
         self.encoding = record.savepoint_snapshot() if self.is_opaque else None
+        self.natives = _native_states(self) if self.is_opaque else None
 
     def is_current(self) -> bool:
         """Whether the record is certain to be as it was."""
@@ -44,6 +48,8 @@ class RecordSnapshot(SavedValue):
         record = self.record
         record.value, record.typed_key = self.value, self.typed_key
         self.restore()
+        for state in self.natives or ():
+            state.restore()
         if self.encoding is not None and not self.has_same_encoding():
             earlier = record.schema.value_from(self.encoding)
             if type(earlier) is not type(self.value) or not _copy_into(self.value, earlier):
@@ -116,6 +122,17 @@ class LatestSnapshots:
                 if not snapshot.is_mutable:
                     self.discard(record)
         return outdated
+
+
+def _native_states(value: SavedValue) -> list[NativeState]:
+    """Save what the value's objects of C types hide, so that an undo need not replace them."""
+    states = []
+    for target, _ in value.all_held():
+        if not isinstance(target, (*CONTAINERS, Struct)) and has_native_state(type(target)):
+            state = save_native(target)
+            if state is not None:
+                states.append(state)
+    return states
 
 
 def _copy_into(target: object, source: object) -> bool:

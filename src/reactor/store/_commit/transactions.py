@@ -38,8 +38,8 @@ from reactor.store._commit.readers import Ticket
 from reactor.store._commit.side_effects import Effect, HeldMessage, Outgoing
 from reactor.store._commit.waiters import CommitWaiters, Waiter
 from reactor.store._entities.attributes import SavedAttributes
+from reactor.store._entities.ignored_references import ignore_traceback
 from reactor.store._entities.owner import STALE, Owner
-from reactor.store._entities.sharing import detach_from_traceback
 from reactor.store._errors import BadRecord, Conflict, StoreError, copy_of
 from reactor.store._letters import letter_rows
 from reactor.store._tables import key_encoding
@@ -280,6 +280,8 @@ class Transaction(Waiter):
         if self.effects is not None and self.ticket is None:  # with no tables, no redo can follow
             for effect in self.effects:
                 effect.on_return()
+            if self.attributes is not None:
+                self.attributes.keep_for_commit()
         if self.asking_turns is not None and source.decides_at_once():
             self.leave_turns()
 
@@ -330,7 +332,7 @@ class Transaction(Waiter):
             record = self.owner.record
             record.accept(record.known)
             if self.error is not None:
-                detach_from_traceback(self.actor, self.error)
+                ignore_traceback(self.actor, self.error)
 
     def abandon(self, error: BaseException) -> None:
         """Roll back without waiting for the disk, as after a cancellation."""

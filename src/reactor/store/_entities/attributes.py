@@ -2,134 +2,202 @@
 
 Attributes are not stored, and an exception leaves most of them as they are. Two cases need more:
 
-- A rollback cancels the transaction's timers and stops its children. The attributes that hold
-  such handles must go back too, or they would disagree with the timers and children that exist.
-- A redo must start from what the first try had. Each attribute gets its earlier object back, and
-  a small container that only the actor holds also gets its earlier items; see `sharing`.
+- A rollback cancels the transaction's timers and stops its children. The attributes that hold such
+  handles must go back too, or they would disagree with the timers and children that exist.
+  `SavedAttributes` does that.
+- A redo must start from what the first try had. `CallAttributes` does that, with `private_data`.
 
 While async code waits, other code may change a container that it shares with the actor. Neither
 case then restores that container's items.
+
+Saved attributes refer to the actor's objects, which would look shared to its next call. So a call
+ends with `finish`, and a commit that is still pending then uses `keep_for_commit`.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable
-from itertools import chain
-from operator import is_
-from weakref import WeakValueDictionary
+import asyncio
+from collections.abc import Callable, Iterable
 
 from reactor import Actor, Ref, Timer
+from reactor.store._commit.parts import SavedValue
+from reactor.store._entities.ignored_references import (
+    IgnoredReferences,
+    count_by_id,
+    ignored_counts,
+    reference_counts,
+)
+from reactor.store._entities.method_profiles import MethodProfile, Usage
+from reactor.store._entities.private_data import (
+    UNLIMITED,
+    CannotRestore,
+    PrivateData,
+    save_private_data,
+)
+from reactor.store._errors import Conflict
 
 ABSENT = object()
-CONTAINERS = (list, dict, set, deque)
-MAX_ITEMS = 1000  # a larger container is not saved, as each async handler would pay for the copy
-
-Container = list[object] | dict[object, object] | set[object] | deque[object]
-
-
-class ContainerHolder:
-    """The one reference to a container that all `SavedAttributes` have between them.
-
-    Several may be alive while their commits are pending, and must not make it look shared.
-    """
-
-    __slots__ = ("__weakref__", "container")
-
-    def __init__(self, container: Container) -> None:
-        self.container = container
-
-    def replace(self, container: Container) -> None:
-        """Hold this container in place of the earlier one."""
-        del _holders[id(self.container)]
-        self.container, _holders[id(container)] = container, self
-
-
-# By the id of the container. Threads can race only for a container that really is shared.
-_holders: WeakValueDictionary[int, ContainerHolder] = WeakValueDictionary()
+HANDLES = (Timer, Ref)
+SMALL = 64  # references; so much private data is saved even for a method that uses no tables
+OWN_PREFIX = "_reactor"  # of the attributes that Reactor keeps on an actor
+UNKNOWN, PLAIN, ASYNC, TABLES = Usage
 
 
 class SavedAttributes:
     """The objects that an actor's attributes referred to at one moment."""
 
-    __slots__ = ("actor", "handles", "holders", "items", "shared", "values")
-
     def __init__(self, actor: Actor | None) -> None:
         self.actor = actor
-        self.values = vars(actor).copy()  # with None for each attribute that is in `holders`
-        self.holders: dict[str, ContainerHolder] = {}
-        # Shallow copies of the containers that hold timers or `Ref`s, or are empty and so may get
-        # some, by attribute.
-        self.handles: dict[str, Container] = {}
-        self.items: dict[ContainerHolder, Container] = {}  # filled by `save_items`
-        self.shared: set[ContainerHolder] = set()  # filled by `mark_shared`
+        self.shared: set[int] = set()  # the ids of containers whose items must not be restored
+        self.ignored: IgnoredReferences | None = None
+        self.save_handles()
+
+    def save_handles(self) -> None:
+        self.values: dict[str, object] = self.actor.__dict__.copy()
+        # The containers that hold timers or `Ref`s, or are empty and so may get some.
+        self.containers: dict[str, SavedValue] = {}
         for name, value in self.values.items():
-            if isinstance(value, CONTAINERS):
-                holder = _holders.get(id(value))
-                if holder is None:
-                    holder = _holders[id(value)] = ContainerHolder(value)
-                self.holders[name], self.values[name] = holder, None
-                if type(value) in (dict, list, set) and (not value or _has_handles(value)):
-                    self.handles[name] = value.copy()
+            cls = type(value)
+            if (cls is dict or cls is list or cls is set) and (not value or _has_handles(value)):
+                saved = self.containers[name] = SavedValue(None, None)
+                saved.add_part(cls, value)
 
-    def mark_shared(self, holders: Iterable[ContainerHolder]) -> None:
+    def mark_shared(self, addresses: Iterable[int]) -> None:
         """Note that other code holds these containers too, so their items must not be restored."""
-        self.shared.update(holders)
+        self.shared.update(addresses)
 
-    def save_items(self) -> None:
-        """Save the items of each small container that is not shared, for `restore_all`."""
-        for holder in self.holders.values():
-            value = holder.container
-            if len(value) <= MAX_ITEMS and holder not in self.shared:
-                self.items[holder] = dict(value) if isinstance(value, dict) else list(value)
+    def find_shared(self) -> None:
+        """Mark the saved containers that anything holds besides the attributes and this object."""
+        if self.containers:
+            own, ignored = count_by_id(self.references()), ignored_counts()
+            own.update(map(id, vars(self.actor).values()))
+            found = list({id(self.values[n]): self.values[n] for n in self.containers}.values())
+            for address, count in zip(list(map(id, found)), reference_counts(found), strict=True):
+                if count > own[address] + ignored.get(address, 0):
+                    self.shared.add(address)
 
-    def earlier_values(self) -> dict[str, object]:
-        return self.values | {name: holder.container for name, holder in self.holders.items()}
+    def references(self) -> list[object]:
+        return [*self.values.values(), *[self.values[name] for name in self.containers]]
 
-    def restore_all(self) -> None:
-        """Before a redo, undo every assignment, and every change to the saved items."""
-        attributes = vars(self.actor)
-        for name in attributes.keys() - self.values.keys():
-            del attributes[name]
-        attributes.update(self.earlier_values())
-        for holder, items in self.items.items():
-            if not _has_items(holder.container, items):
-                _refill(holder.container, items)
+    def keep_for_commit(self) -> None:
+        """Let the actor go on to other calls while this waits for the outcome of a commit."""
+        self.ignored = IgnoredReferences(count_by_id(self.references()))
 
     def restore_handles(self) -> None:
         """Restore the attributes that hold timers or `Ref`s, after some have been undone."""
-        attributes, values = vars(self.actor), self.earlier_values()
-        for name in attributes.keys() | values.keys():
-            before, now = values.get(name, ABSENT), attributes.get(name, ABSENT)
-            if not (_has_handles(now) or _has_handles(self.handles.get(name, before))):
+        attributes = vars(self.actor)
+        for name in attributes.keys() | self.values.keys():
+            before, saved = self.values.get(name, ABSENT), self.containers.get(name)
+            had_handles = _has_handles(before) if saved is None else bool(saved.all_held()[0][1])
+            if not (had_handles or _has_handles(attributes.get(name))):
                 continue
             if before is ABSENT:
                 del attributes[name]
                 continue
             attributes[name] = before
-            if name in self.handles and self.holders[name] not in self.shared:
-                _refill(self.holders[name].container, self.handles[name])
+            if saved is not None and id(before) not in self.shared:
+                saved.restore()
 
 
-def _has_items(container: Container, items: Container) -> bool:
-    if isinstance(container, set):
-        return set(map(id, container)) == set(map(id, items))
-    return len(container) == len(items) and all(map(is_, _flattened(container), _flattened(items)))
+class CallAttributes(SavedAttributes):
+    """An entity's attributes from before the first try of a call, for all its tries.
+
+    With `is_late`, a plain method has already run, and has unexpectedly returned an awaitable.
+    """
+
+    def __init__(
+        self,
+        actor: Actor,
+        profile: MethodProfile,
+        method: Callable[..., object],
+        args: tuple[object, ...],
+        is_late: bool = False,
+    ) -> None:
+        self.actor, self.profile, self.method, self.args = actor, profile, method, args
+        self.ignored, self.is_redone = None, False
+        self.waiting: asyncio.Lock | None = None  # held while a task waits for the right of way
+        self.data: PrivateData | None = None
+        self.shared = set()
+        if not is_late or not _names_of(actor):
+            limit = SMALL if profile.usage is ASYNC else UNLIMITED
+            try:  # noqa: SIM105  (`suppress` is slow)
+                self.data, self.shared = save_private_data(actor, limit, profile.known_shared)
+            except RuntimeError:  # another thread has resized a shared container meanwhile
+                pass
+        self.save_handles()
+        if self.data is None:
+            self.find_shared()
+
+    def take_handles_from(self, earlier: SavedAttributes) -> None:
+        """Use the handles that were saved at the plain method's first effect."""
+        self.values, self.containers = earlier.values, earlier.containers
+        self.shared.clear()  # `earlier` has made them all look shared
+
+    def needs_right_of_way(self) -> bool:
+        """Whether a redo may be impossible, so that the first try had better meet no conflict."""
+        if self.is_redone:  # later tries take their turns in `Redo`
+            return False
+        if self.data is None:
+            return True
+        at_risk, profile = self.data.at_risk() if self.data.natives else [], self.profile
+        if at_risk and profile.names is None:
+            profile.read_code(self.entity(), self.method, self.args)
+        return profile.has_failed_redo or any(name in (profile.names or ()) for name in at_risk)
+
+    def restore_all(self) -> None:
+        """Before a redo, undo every change. Raises `Conflict` if that cannot be done."""
+        self.profile.usage, self.is_redone = TABLES, True
+        if self.data is None:
+            names = ", ".join(f"self.{name}" for name in _names_of(self.actor)) or "its attributes"
+            raise self.refusal(
+                f"{names} had not been saved, as the method had never used a table before. From now"
+                " on they are saved, so send the message again"
+            )
+        attributes = vars(self.actor)
+        own = {name: each for name, each in attributes.items() if name.startswith(OWN_PREFIX)}
+        self.values, self.containers = {}, {}  # their references would count as other code's
+        try:
+            self.data.restore(self.profile.surely_shared)
+        except CannotRestore as error:
+            if error.args[1] is None:
+                self.profile.known_shared.clear()
+                raise self.refusal(
+                    f"self.{error.args[0]} had not been saved, as other code used to share it. From"
+                    " now on it is saved, so send the message again"
+                ) from None
+            self.profile.has_failed_redo = True
+            raise self.refusal(
+                "self.{} holds a {} that cannot be made as it was. Keep plain data there, such as a"
+                " list and an index".format(*error.args)
+            ) from error.__cause__
+        finally:
+            attributes.update(own)
+            self.save_handles()
+
+    def refusal(self, reason: str) -> Conflict:
+        name = getattr(self.method, "__qualname__", "the handler")
+        return Conflict(
+            f"{name} met a conflict and is rolled back, but cannot be run again: {reason}"
+        )
+
+    def finish(self, usage: Usage) -> None:
+        """Record what the call has done, and let go of the actor's objects."""
+        profile = self.profile
+        if profile.usage is UNKNOWN and usage is not TABLES:
+            usage = TABLES if profile.read_code(self.entity(), self.method, self.args) else usage
+        if usage > profile.usage:
+            profile.usage = usage
+        self.data, self.args = None, ()
+        if self.ignored is None:
+            self.values, self.containers = {}, {}
+
+    def entity(self) -> Actor:
+        assert self.actor is not None
+        return self.actor
 
 
-def _flattened(container: Container) -> Iterable[object]:
-    return chain(container, container.values()) if isinstance(container, dict) else container
-
-
-def _refill(container: Container, items: Container) -> None:
-    container.clear()
-    if isinstance(container, dict):
-        assert isinstance(items, dict)
-        container.update(items)
-    elif isinstance(container, set):
-        container.update(items)
-    else:
-        container.extend(items)
+def _names_of(actor: object) -> list[str]:
+    return [name for name in vars(actor) if not name.startswith(OWN_PREFIX)]
 
 
 def _has_handles(value: object) -> bool:
@@ -138,4 +206,4 @@ def _has_handles(value: object) -> bool:
         value = next(iter(value.values()), None)
     elif type(value) is list or type(value) is set:
         value = next(iter(value), None)
-    return isinstance(value, Timer | Ref)
+    return isinstance(value, HANDLES)

@@ -12,7 +12,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from reactor.extension import key_of, system_of
-from reactor.store._commit.procedures import Redo, attempt, save_inputs, transact
+from reactor.store._commit.inputs import SavedInputs
+from reactor.store._commit.procedures import Redo, attempt, transact
 from reactor.store._commit.transactions import CURRENT, Transaction
 from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._entities.handling import finish_message, refuse
@@ -113,14 +114,15 @@ class Entity(Owner):
         """Go on with the transaction `first`, whose plain method has returned an awaitable."""
         CURRENT.set(None)  # the context outlives this try; `attempt` sets it for each try
         args = (actor, *args)
-        saved = save_inputs(first, method, args, first.value)
-        redo = Redo(partial(self.begin, actor), method, args, saved)
-        await attempt(first, first.outcome, ())
+        inputs = SavedInputs(method, args, has_run=True)
         try:
-            transaction = await redo.after(first)
+            await attempt(first, first.outcome, (), inputs)
+            transaction = await Redo(partial(self.begin, actor), method, args, inputs).after(first)
         except StoreError as error:
             refuse(actor, error)
             return None
+        finally:
+            inputs.release(first)
         return finish_message(actor, transaction)
 
     async def run_hook(

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from reactor._base.keywords import KeywordNames, call_with, with_keywords
 from reactor.extension import defer_outcome, defer_reply
+from reactor.store._commit.inputs import save_attributes, submit_plain
 from reactor.store._commit.transactions import CURRENT, IMMUTABLE, Transaction, is_store_failure
+from reactor.store._entities.method_profiles import MethodProfile, Usage, profile_of
 
 if TYPE_CHECKING:
     from reactor import Actor
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 
 set_current = CURRENT.set
+PLAIN = Usage.PLAIN
 
 
 def finish_message(actor: Actor, transaction: Transaction) -> object:
@@ -57,6 +60,7 @@ class PlainHandler:
     def __init__(self, method: Callable[..., object], entity_of: Callable[..., Entity]) -> None:
         self.method = method
         self.entity_of = entity_of
+        self.profile: MethodProfile | None = None  # for the calls that are given no function
 
     def call(self, actor: DurableActor[S], /, *args: object, **keywords: object) -> object:
         return self.run(actor, with_keywords(args, keywords) if keywords else args)
@@ -69,11 +73,18 @@ class PlainHandler:
             return entity.handle(actor, self.method, args)
         transaction = Transaction.__new__(Transaction)
         transaction.prepare(entity.waiters, entity, actor)
+        if self.profile is None:
+            self.profile = profile_of(actor, self.method, ())
+        must_save = self.profile.usage is not PLAIN
         for argument in args:
             if type(argument) not in IMMUTABLE and type(argument) is not KeywordNames:
                 transaction.may_share = True
+                must_save = must_save or callable(argument)
         set_current(transaction)  # the context is this message's own
+        saved = None
         try:
+            if must_save:
+                saved = save_attributes(transaction, self.method, args)
             # Unpacking builds a second tuple, and most messages have one argument.
             if len(args) == 1:
                 value = self.method(actor, args[0])
@@ -90,5 +101,8 @@ class PlainHandler:
         else:
             if type(value) not in IMMUTABLE and inspect.isawaitable(value):
                 return entity.resume(actor, self.method, args, transaction)
-        transaction.submit()
+        if saved is None:
+            transaction.submit()
+        else:
+            submit_plain(transaction, saved)
         return finish_message(actor, transaction)

@@ -1,102 +1,195 @@
-"""Telling the containers that only an entity holds from those that it shares with other code.
+"""Telling the objects that only an entity can reach from those that it shares with other code.
 
-The reference count decides, and it is read before a handler's first try, whose frames and tasks
-therefore add nothing to it. What earlier transactions leave behind must add nothing either. Their
-`SavedAttributes` all hold a container through one `ContainerHolder`, and `detach_from_traceback`
-deals with the frames of their errors.
+The method is the garbage collector's. A walk from the attributes counts the references that it
+meets. An object whose reference count is higher than that is also held from outside, so it is
+shared, and so is all that it holds. The rest is private.
+
+The counts are right only while no variable refers to an object of the graph, which is why the walk
+and the counting are separate calls.
 """
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import gc
-import sys
-import weakref
-from collections import Counter
-from collections.abc import Iterator
-from types import CoroutineType, FrameType
+from typing import Any
 
-from reactor import Actor
-from reactor.store._entities.attributes import MAX_ITEMS, ContainerHolder, SavedAttributes
+from reactor.store._commit.native_state import save_native
+from reactor.store._commit.parts import contents_of
+from reactor.store._entities import object_kinds
+from reactor.store._entities.ignored_references import ignored_counts, reference_counts
+from reactor.store._entities.object_kinds import ObjectKind, held_by_native, kind_of
+
+INERT, RESOURCE, CONNECTION = object_kinds.INERT, object_kinds.RESOURCE, object_kinds.CONNECTION
+PARTS, TUPLE, NATIVE = object_kinds.PARTS, object_kinds.TUPLE, object_kinds.NATIVE
+LIST_KIND, DICT_KIND = kind_of(list), kind_of(dict)
+
+_has_state: dict[type, bool] = {}  # for each `NATIVE` class; one without a state is a resource
 
 
-def shared_containers(saved: SavedAttributes, awaitable: object) -> list[ContainerHolder]:
-    """Return the saved containers that something holds besides the actor's attributes.
+class ObjectGraph:
+    """The objects that can be reached from an actor and further roots, which all count as private.
 
-    `awaitable` is what the handler has returned. It has not begun, and its arguments do not count.
+    The walk gives up once it has met more than `limit` references. It does not enter the objects
+    whose ids are in `known_shared`, which has the number of references from within the graph that
+    each had when it was found to be shared.
     """
-    own = list(map(id, vars(saved.actor).values()))
-    if type(awaitable) is CoroutineType:
-        own += map(id, gc.get_referents(awaitable))
-    return [
-        holder
-        for holder in saved.holders.values()
-        if _references(holder) - BASE_REFERENCES > own.count(id(holder.container))
-    ]
+
+    def __init__(
+        self, actor: object, others: list[object], limit: int, known_shared: dict[int, int]
+    ) -> None:
+        cls: type = type(actor)
+        own = kind_of(cls, True)
+        roots = [actor.__dict__, *others, actor] if own.members else [actor.__dict__, *others]
+        self.package = own.package  # its classes are never taken for a library's
+        self.remaining = limit
+        self.known_shared = known_shared
+        self.root_count = len(roots)
+        # These five lists have one item for each object.
+        self.objects = roots
+        self.kinds: list[ObjectKind] = []
+        self.inner_counts: list[int] = []  # the references to it from within the graph
+        self.children: list[list[int] | None] = []
+        self.sizes: list[int] = []  # the references that it holds
+        self.positions: dict[int, int] = {}  # in those lists, by id
+        self.resource_holders: list[int] = []
+        self.connection_holders: list[int] = []
+        self.skipped: list[int] = []  # the positions of those in `known_shared`
+        self.held_outside: list[int] = []  # this and the next are filled by `find_shared`
+        self.within_clients: set[int] = set()
+        for root in roots:
+            self.positions[id(root)] = len(self.kinds)
+            self.kinds.append(own if root is actor else _kind_for(root))
+            self.inner_counts.append(0)
+
+    def walk(self) -> bool:
+        """Find all the objects, and return False if there are too many."""
+        position = 0
+        while position < len(self.objects):
+            target, before = self.objects[position], self.remaining
+            self.children.append(None)
+            if (
+                self.known_shared
+                and position >= self.root_count
+                and id(target) in self.known_shared
+            ):
+                self.skipped.append(position)
+            elif not self.enter(position, target, self.kinds[position]):
+                return False
+            self.sizes.append(before - self.remaining)
+            position += 1
+        return True
+
+    def enter(self, position: int, target: Any, kind: ObjectKind) -> bool:
+        if kind.base is not None or kind.code == TUPLE:
+            base: Any = kind.base or (tuple if isinstance(target, tuple) else frozenset)
+            self.remaining -= len(target) if type(target) is base else base.__len__(target)
+            if self.remaining < 0:
+                return False
+            is_tuple = kind.code == TUPLE
+            self.add(position, tuple(target) if is_tuple else contents_of(base, target))
+        if kind.members:
+            self.add(position, contents_of(kind.members, target))
+        elif kind.code > TUPLE:
+            self.remaining -= target.__sizeof__() // 64 if kind.code == NATIVE else 0
+            if self.remaining >= 0:
+                self.add(position, tuple(held_by_native(target)))
+        self.remaining -= 1
+        return self.remaining >= 0
+
+    def add(self, parent: int, held: tuple[object, ...]) -> None:
+        """Count the references from one object."""
+        for each in held:
+            cls = type(each)
+            if cls is int or cls is str or cls is float or cls is bool or each is None:
+                continue
+            kind = _kind_for(each)
+            if kind.code == INERT:
+                continue
+            if kind.code < PARTS or (kind.code == NATIVE and not _is_readable(each)):
+                self.resource_holders.append(parent)
+                if kind.code == CONNECTION:
+                    self.connection_holders.append(parent)
+                continue
+            position = self.positions.setdefault(id(each), len(self.objects))
+            if position == len(self.objects):
+                self.objects.append(each)
+                self.kinds.append(kind)
+                self.inner_counts.append(1)
+            else:
+                self.inner_counts[position] += 1
+            children = self.children[parent]
+            if children is None:
+                self.children[parent] = [position]
+            else:
+                children.append(position)
+
+    def find_shared(self) -> set[int] | None:
+        """Return the positions of the shared objects, or None if `known_shared` is outdated."""
+        counts, ignored = reference_counts(self.objects), ignored_counts()
+        for position in range(self.root_count, len(counts)):
+            if ignored:
+                counts[position] -= ignored.get(id(self.objects[position]), 0)
+            if counts[position] > self.inner_counts[position]:
+                self.held_outside.append(position)
+        for position in self.skipped:
+            inner = self.known_shared.get(id(self.objects[position]), counts[position])
+            if counts[position] <= max(inner, self.inner_counts[position]):
+                return None
+        if self.resource_holders:
+            self.within_clients = self.within(self.clients())
+        return self.within(list(self.held_outside)) | self.within_clients
+
+    def within(self, pending: list[int]) -> set[int]:
+        """Return these positions and those of all that their objects hold, apart from the roots."""
+        found: set[int] = set()
+        for position in pending:  # which grows meanwhile
+            if position >= self.root_count and position not in found:
+                found.add(position)
+                pending.extend(self.children[position] or ())
+        return found
+
+    def clients(self) -> list[int]:
+        """Return the objects that speak to the outside world, whose data must agree with it."""
+        if max(self.resource_holders) < self.root_count:
+            return []
+        parents: dict[int, list[int]] = {}
+        for parent, children in enumerate(self.children):
+            for child in children or ():
+                parents.setdefault(child, []).append(parent)
+        found = []
+        for position in self.connection_holders:  # an instance, or its `__dict__`
+            for holder in (position, *parents.get(position, ())):
+                kind = self.kinds[holder]
+                is_direct = holder == position or self.is_dict_of(position, holder)
+                if kind.members and kind.base is None and is_direct:
+                    found.append(holder)
+        pending, seen = list(self.resource_holders), set()
+        for position in pending:  # which grows meanwhile
+            kind = self.kinds[position]
+            is_library = kind.is_library and kind.package != self.package
+            if position not in seen and (is_library or kind.base is not None or not kind.members):
+                seen.add(position)
+                pending.extend(parents.get(position, ()))
+                if is_library:
+                    found.append(position)
+        return found
+
+    def is_dict_of(self, position: int, holder: int) -> bool:
+        members = self.kinds[holder].members
+        held = contents_of(members, self.objects[holder])[1:]
+        for index, member in enumerate(members):
+            if member.__name__ == "__dict__":
+                return held[index] is self.objects[position]
+        return False
 
 
-def _references(holder: ContainerHolder) -> int:
-    return sys.getrefcount(holder.container)
+def _kind_for(target: object) -> ObjectKind:
+    cls: type = type(target)
+    return LIST_KIND if cls is list else DICT_KIND if cls is dict else kind_of(cls)
 
 
-# What the holder and the counting itself add, which depends on the version of Python.
-BASE_REFERENCES = _references(ContainerHolder([]))
-
-
-def detach_from_traceback(actor: Actor | None, error: BaseException) -> None:
-    """Give the actor a copy of each small container that it shares only with the error's frames.
-
-    The frames keep the original, so debuggers and error trackers see all their variables. No code
-    that still runs can tell the copy from the original.
-    """
-    attributes, holders = vars(actor), SavedAttributes(actor).holders
-    own = Counter(map(id, attributes.values()))
-    others = {
-        holder: _references(holder) - BASE_REFERENCES - own[id(holder.container)]
-        for holder in holders.values()
-        if len(holder.container) <= MAX_ITEMS and not weakref.getweakrefcount(holder.container)
-    }
-    if not any(others.values()):
-        return
-    from_frames = _references_from(list(dict.fromkeys(_frames_of(error))))
-    for holder, count in others.items():
-        if count and count == from_frames[id(holder.container)]:
-            with contextlib.suppress(Exception):  # a subclass may refuse to be copied
-                holder.replace(copy.copy(holder.container))
-    for name, holder in holders.items():
-        attributes[name] = holder.container
-
-
-def _references_from(owners: list[object]) -> Counter[int]:
-    """Count, by id, the references from these objects and from all that only they keep alive.
-
-    A frame reports its variables only once it has finished, so running code is never counted.
-    """
-    counts: Counter[int] = Counter()
-    while owners:
-        counts.update(map(id, gc.get_referents(*owners)))
-        found = {id(each): each for each in gc.get_referents(*owners) if gc.is_tracked(each)}
-        owners = [
-            found[address]
-            for address in found
-            if sys.getrefcount(found[address]) - BASE_REFERENCES == counts[address]
-        ]
-    return counts
-
-
-def _frames_of(error: BaseException) -> Iterator[FrameType]:
-    """Yield the frames in the tracebacks of the error, of its causes and of a group's members."""
-    errors: list[BaseException | None] = [error]
-    seen = set()
-    for each in errors:  # which grows meanwhile
-        if each is None or id(each) in seen:
-            continue
-        seen.add(id(each))
-        errors += (each.__cause__, each.__context__)
-        if isinstance(each, BaseExceptionGroup):
-            errors += each.exceptions
-        entry = each.__traceback__
-        while entry is not None:
-            yield entry.tb_frame
-            entry = entry.tb_next
+def _is_readable(target: object) -> bool:
+    """Whether the state of such an object can be read. The first of its class decides."""
+    known = _has_state.get(type(target))
+    if known is None:
+        known = _has_state[type(target)] = save_native(target) is not None
+    return known

@@ -23,8 +23,9 @@ from reactor._base.keywords import call_with
 from reactor.extension import defer_reply, method_named
 from reactor.store._backends import paging
 from reactor.store._backends.base import REMINDERS, TELLS, ScannedRow, Unread
+from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.procedures import transact
-from reactor.store._commit.transactions import Transaction
+from reactor.store._commit.transactions import CURRENT, Transaction
 from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._errors import Conflict, StoreError
 from reactor.store._letters import letter_rows, migration, reminders, retries, stored_errors
@@ -96,6 +97,7 @@ class _DeliveryRun:
         "entity",
         "epoch",
         "has_called",
+        "inputs",
         "is_trial",
         "may_retry",
         "reminder",
@@ -169,10 +171,13 @@ class _DeliveryRun:
             return transaction
 
         def call() -> object:
+            if content.hook_attempts is not None:  # the hook is called only after an `await`
+                inputs.before_method(CURRENT.get(), method_named(type(actor), retries.HOOK), ())
             return run(row, content)
 
+        inputs = self.inputs = SavedInputs(call, ())
         try:
-            transaction = await transact(begin, call, ())
+            transaction = await transact(begin, call, (), inputs)
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling():
@@ -195,6 +200,7 @@ class _DeliveryRun:
     def _call_handler(self, row: ScannedRow, content: LetterContent) -> object:
         name, method, args = migration.call_in(type(self.actor), content)
         self.entity.running_letter = RunningLetter(self.table, row, (name, args))
+        self.inputs.before_method(CURRENT.get(), method, args)
         return self._call(content, name, method, args)
 
     async def _call_hook(self, row: ScannedRow, content: LetterContent) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from reactor.store._backends.base import NO_ROW, PAGE, ScannedRow
 from reactor.store._backends.paging import page_end
+from reactor.store._commit.inputs import needs_right_of_way, take_right_of_way
 from reactor.store._commit.transactions import Transaction
 from reactor.store._errors import Conflict, StoreError
 from reactor.store._tables import key_encoding
@@ -103,6 +104,9 @@ class Table(Generic[T]):
     async def _page(self, low: bytes, high: bytes, size: int) -> tuple[list[Record], bytes]:
         """Return a page of records, the transaction's own included, and where the next begins."""
         transaction = self._store._required("scan")
+        if transaction.records is None and needs_right_of_way(transaction):
+            await take_right_of_way(transaction, (self._schema.table, low))
+            _check_open(transaction)
         table, records = self._schema.table, transaction.use_tables()
         source = transaction.waiters.source
         try:
@@ -128,6 +132,9 @@ class Table(Generic[T]):
     ) -> Record:
         """Return the transaction's `Record` for a key, reading it at first use."""
         address = self._schema.table, key_encoding.encode(key)
+        if transaction.records is None and needs_right_of_way(transaction):
+            await take_right_of_way(transaction, address)
+            _check_open(transaction)
         records = transaction.use_tables()
         if address not in records:
             try:

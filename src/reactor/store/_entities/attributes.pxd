@@ -1,0 +1,25 @@
+cimport cython
+
+from reactor.store._commit.parts cimport SavedValue
+from reactor.store._entities.private_data cimport PrivateData
+
+
+cdef class SavedAttributes:
+    cdef readonly object actor, ignored
+    cdef readonly set shared
+    cdef readonly dict values, containers
+
+    @cython.locals(saved=SavedValue, cls=object)
+    cdef save_handles(self)
+
+
+@cython.final
+cdef class CallAttributes(SavedAttributes):
+    cdef object profile, method
+    cdef tuple args
+    cdef bint is_redone
+    cdef PrivateData data
+    cdef public object waiting
+
+
+cdef bint _has_handles(value) except -1

@@ -1,0 +1,34 @@
+cimport cython
+
+from reactor.store._commit.parts cimport contents_of
+from reactor.store._entities.object_kinds cimport ObjectKind
+
+cdef int INERT, RESOURCE, CONNECTION, PARTS, TUPLE, NATIVE
+cdef ObjectKind LIST_KIND, DICT_KIND
+cdef object kind_of
+
+
+@cython.final
+cdef class ObjectGraph:
+    cdef Py_ssize_t root_count
+    cdef readonly Py_ssize_t remaining
+    cdef object package
+    cdef dict known_shared, positions
+    cdef readonly list objects, kinds, inner_counts, sizes, skipped, held_outside
+    cdef readonly set within_clients
+    cdef list children, resource_holders, connection_holders
+
+    @cython.locals(position=Py_ssize_t, before=Py_ssize_t)
+    cpdef bint walk(self) except -1
+    @cython.locals(is_tuple=bint)
+    cdef bint enter(self, Py_ssize_t position, target, ObjectKind kind) except -1
+    @cython.locals(kind=ObjectKind, children=list)
+    cdef add(self, Py_ssize_t parent, tuple held)
+    @cython.locals(counts=list, ignored=dict, position=Py_ssize_t)
+    cpdef set find_shared(self)
+    @cython.locals(found=set)
+    cdef set within(self, list pending)
+
+
+@cython.locals(cls=object)
+cdef ObjectKind _kind_for(target)
