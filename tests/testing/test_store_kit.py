@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec, pytest
 from reactor import Actor
 from reactor.store import DurableActor, Every
-from reactor.testing import Clock, EntityProbe, run_until_idle
+from reactor.testing import Clock, EntityProbe, Probe, run_until_idle
 
 DAY, START = 86400, datetime(2001, 2, 3, tzinfo=UTC)
 pytestmark = pytest.mark.reactor_store(date=START, backoff=60)
@@ -76,6 +76,8 @@ def test_pass_plain(system, restart):
     assert system.entities(Rates)["EUR"].ask(Rates.rate).result() == 7
     rates["EUR"].expect(Rates.rate).result()
     assert system.store.now().year == 2001
+    with pytest.raises(TypeError, match="use EntityProbe"):
+        Probe(system, Bank)
 
 async def test_fail_down_in_real_time(restart):
     await restart(down=DAY)

@@ -52,7 +52,8 @@ def _stand_in_for(cls: type[A], recording: Ref[Recording], answers: Answers) -> 
         base = store.DurableActor
         # It keeps the table, to get the letters. Its state takes any record, and never changes.
         bases = types.new_class("AnyState", (base[Any],)), cls
-        options["table"] = cls.__extension__.cluster_name(cls)
+        durable: Any = cls
+        options["table"] = durable.__extension__.cluster_name(cls)
         members["initial_state"] = lambda self: 0
     for name, _ in inspect.getmembers(cls, is_method):
         if name.startswith("on_") and hasattr(base, name):

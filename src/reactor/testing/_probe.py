@@ -177,6 +177,8 @@ class Probe(CallChecks[A]):
     """
 
     def __init__(self, system: System, cls: type[A]) -> None:
+        if getattr(getattr(cls, "__extension__", None), "stores_state", False):
+            raise TypeError(f"{cls.__name__} is durable; use EntityProbe(system, {cls.__name__})")
         answers: Answers = {}
         members: dict[str, object] = {
             name: _recorder(method_named(cls, name))

@@ -126,6 +126,8 @@ def _describe(letter: letter_rows.Letter) -> tuple[object, ...]:
     args = ", ".join([*map(repr, letter.args), *named])
     call = f"{letter.method}({args[:LONGEST_CALL]}{'...' * (len(args) > LONGEST_CALL)})"
     name, error = letter.name or "", letter.error or ""
+    if letter.schedule is not None:
+        due += f" {letter.schedule}"
     return letter.table, repr(letter.key), name, call, due, letter.attempts, error
 
 
