@@ -9,12 +9,15 @@ from reactor._base.errors import (
     RemoteError,
     TransportError,
 )
+from reactor._base.failed import Failed
 from reactor._core.actors import cell as _cell
 from reactor._core.actors.actor import Actor
 from reactor._core.actors.options import batch_handler, handler
 from reactor._core.actors.supervision import Restart
 from reactor._core.actors.supervision_state import Crash
 from reactor._core.groups.entities import Entities
+from reactor._core.groups.mapping import PoolResults
+from reactor._core.groups.pool_ref import Pool
 from reactor._core.groups.topics import Topic
 from reactor._core.messaging.dead_letters import DeadLetter
 from reactor._core.messaging.gathering import gather
@@ -34,8 +37,11 @@ __all__ = [
     "DeadLetter",
     "Deadlock",
     "Entities",
+    "Failed",
     "LockLost",
     "MailboxFull",
+    "Pool",
+    "PoolResults",
     "Ref",
     "RemoteError",
     "Reply",

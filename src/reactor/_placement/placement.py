@@ -13,6 +13,8 @@ from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.spawning import SpawnOptions
 from reactor._core.groups.entities import Entities
+from reactor._core.groups.pool import new_pool_ref
+from reactor._core.groups.pool_ref import LocalPoolRef
 from reactor._core.groups.topics import Topic
 from reactor._core.messaging import outboxes
 from reactor._core.messaging.refcore import address_in
@@ -144,7 +146,8 @@ class Placement:
     ) -> object:
         child_proxy.free_if_ended(self.first.root, name)
         root = next(self.turns) if thread is None else self.roots[thread]
-        return self._place(root, cls, name, partial(factories.make_actor, cls, args, name, options))
+        make = partial(factories.make_actor, cls, args, name, options)
+        return spawning.ref_to(self._place(root, cls, name, make), None)
 
     def _pool(
         self,
@@ -158,7 +161,7 @@ class Placement:
         together = options.restart is not None and options.restart.takes_siblings()
         if len(self.roots) == 1 or together or type(size) is not int or size < 2:
             make = partial(factories.make_pool, cls, args, size, name, options)
-            return self._place(next(self.turns), cls, name, make)
+            return new_pool_ref(LocalPoolRef, self._place(next(self.turns), cls, name, make), size)
         from reactor._threads.spread_pool import spawn_spread_pool  # needed only with threads
 
         roots = [next(self.turns) for _ in self.roots[:size]]
@@ -170,6 +173,5 @@ class Placement:
         cls: Callable[..., Actor],
         name: str | None,
         make: Callable[[BaseCell], Cell],
-    ) -> object:
-        cell = child_proxy.place(self.first.root, root, spawning.kind_of(cls), name, make)
-        return spawning.ref_to(cell, None)
+    ) -> Cell:
+        return child_proxy.place(self.first.root, root, spawning.kind_of(cls), name, make)

@@ -14,12 +14,15 @@ import threading
 from pickle import PickleBuffer
 from typing import Any
 
+from reactor._core.groups.pool_ref import LocalPoolRef
 from reactor._core.messaging.ref import Ref
+from reactor._core.messaging.refcore import address_in
 from reactor._processes import errors
 from reactor._remote.address import ActorAddress
 from reactor._remote.directory import Directory
 from reactor._remote.error_chain import Chain
 from reactor._remote.link import Encoding
+from reactor._remote.pool_refs import RemotePoolRef, pool_at, size_of
 from reactor._remote.refs import RemoteRef
 
 LARGE = 32 * 1024
@@ -130,12 +133,15 @@ def reduce_ref(ref: Ref[Any]) -> Any:
     if in_use.directory is None:
         return ref.__reduce__()  # outside a message, which raises an error
     address, key = in_use.directory.export(ref)
-    return rebuild_ref, (tuple(address), key, in_use.directory.has_ended(ref))
+    return rebuild_ref, (tuple(address), key, in_use.directory.has_ended(ref), size_of(ref))
 
 
-def rebuild_ref(address: tuple[Any, ...], key: object, has_ended: bool) -> object:
-    return in_use.directory.node.ref_at(ActorAddress(*address), key, has_ended)
+def rebuild_ref(address: tuple[Any, ...], key: object, has_ended: bool, pool_size: int) -> object:
+    ref = in_use.directory.node.ref_at(ActorAddress(*address), key, has_ended)
+    return (
+        pool_at(address_in(in_use.directory.node.thread, ref)[0], pool_size) if pool_size else ref
+    )
 
 
-copyreg.pickle(Ref, reduce_ref)
-copyreg.pickle(RemoteRef, reduce_ref)
+for ref_class in (Ref, RemoteRef, LocalPoolRef, RemotePoolRef):
+    copyreg.pickle(ref_class, reduce_ref)

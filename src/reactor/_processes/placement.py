@@ -32,6 +32,7 @@ from reactor._remote.entities import Partitioned
 from reactor._remote.locks import LockServer
 from reactor._remote.peer import Peer
 from reactor._remote.pool import RemotePool
+from reactor._remote.pool_refs import pool_at
 from reactor._remote.refs import ref_to
 from reactor._remote.topics import TopicRegistry
 from reactor.locks import Locks
@@ -185,7 +186,7 @@ class ProcessPlacement(Placement):
         slots = self._next_slots(1 if together else size)
         remote_pool = spawning.new_child(root, RemotePool, kind, (), name, options)
         remote_pool.encoding, remote_pool.blocking = self.node.encoding, options.blocking
-        remote_pool.ref = ref_to(remote_pool, None)
+        remote_pool.ref = pool_at(remote_pool, size)
         construction: Construction[object] = Construction(self.node, remote_pool.ref)
         construction.undo = partial(_discard, remote_pool)
         try:

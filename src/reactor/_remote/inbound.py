@@ -76,6 +76,8 @@ class Inbound:
         elif operation == FAILURE:
             self.take_failure(record[1], self.encoding.unpack_error(record[2]), record[3])
         elif operation == CANCEL:
+            if len(record) > 2:
+                self.cancel_quietly(record[1])
             self.cancel(record[1])
         elif operation == RETURNED:
             self.node.take_back(self.peer, record)
@@ -92,11 +94,18 @@ class Inbound:
         if reply is not None:
             waiting.give_up(reply, CancelledError())
 
+    def cancel_quietly(self, number: int) -> None:
+        """Before `cancel`: keep the ask's failure from being logged, and let the peer forget it."""
+        reply = self.serving.get(number)
+        if reply is not None:
+            reply.is_quiet = True
+            self.link.send((RESULT, number, None))
+
     # Answers
 
     def take_result(self, number: int, payload: object) -> None:
         reply: ReplyCore | None = self.peer.asks.pop(number, None)
-        if reply is not None:
+        if reply is not None and not reply.done():
             try:
                 if reply.handler is None:  # the result of a service
                     value = self.encoding.unpack(payload)

@@ -25,7 +25,7 @@ JOB = 1  # the same, but credited once it has been handled
 RESULT = 2  # number, value
 FAILURE = 3  # number, error, whether to log it should no one be waiting
 CREDIT = 4  # {flow: count}
-CANCEL = 5  # number
+CANCEL = 5  # number; then True for a quiet ask, which is answered all the same
 REQUEST = 6  # number, service, arguments
 RETURNED = 7  # the fields of a CALL that was not handled, because its entity has moved
 

@@ -12,6 +12,7 @@ from reactor._core.actors.runtime import Runtime
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.scheduling import calls
+from reactor._remote import pool_refs
 from reactor._remote.deadlock import DeadlockDetector
 from reactor._remote.directory import Directory
 from reactor._remote.link import Encoding, Record
@@ -45,6 +46,7 @@ class Node:
             "ended": self.ended,
             "closed": self.closed,
             "keys": self.keys,
+            "members": partial(pool_refs.members, self),
         }
         self.on_loss: list[Callable[[Peer], object]] = []
         self.deadlock_detector = DeadlockDetector(self)

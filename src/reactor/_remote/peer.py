@@ -72,6 +72,14 @@ class Peer:
         if self.asks.pop(number, None) is not None and self.link is not None:
             self.link.send((CANCEL, number))
 
+    def cancel_quietly(self, number: int) -> None:
+        """Cancel an ask so that neither node logs its failure.
+
+        It stays in `asks` until the peer has answered, as a failure may already be on its way.
+        """
+        if self.link is not None:
+            self.link.send((CANCEL, number, True))
+
     def notify(self, service: str, *args: object) -> None:
         """Call a service of the peer's, and expect no answer. Without a link, do nothing."""
         if self.link is not None:

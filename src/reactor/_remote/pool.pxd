@@ -24,18 +24,31 @@ cdef class RemotePart:
     cdef public bint is_built
 
 
+@cython.final
+cdef class OpenBatch:
+    cdef RemotePart part
+    cdef Handler handler
+    cdef double ends_at
+    cdef long room
+
+
 cdef class RemotePool(Forwarder):
     cdef readonly dict parts, costs
     cdef public bint blocking
-    cdef Py_ssize_t recalls
+    cdef Py_ssize_t recalls, listings
+    cdef OpenBatch open_batch
     cdef object review_timer
 
     @cython.locals(part=RemotePart)
     cpdef add_part(self, Proxy proxy, Py_ssize_t size)
     @cython.locals(cost=double, room=Py_ssize_t)
     cdef Py_ssize_t room_in(self, RemotePart part, Handler handler) except -1
-    @cython.locals(best=RemotePart, part=RemotePart, proxy=Proxy, is_better=bint)
+    @cython.locals(best=RemotePart, part=RemotePart, proxy=Proxy, is_better=bint, is_filling=bint)
     cdef RemotePart free_part(self, Handler handler)
+    @cython.locals(batch=OpenBatch)
+    cdef bint is_filling(self, RemotePart part, Handler handler) except -1
+    @cython.locals(batch=OpenBatch)
+    cdef count_in_batch(self, RemotePart part, Handler handler)
     @cython.locals(message=Message)
     cdef bint can_handle(self) except -1
     @cython.locals(message=Message, handler=Handler, part=RemotePart)

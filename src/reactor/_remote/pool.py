@@ -8,6 +8,9 @@ That costs a round trip for each message. So when a plain method has proved quic
 for it is sent ahead. If the part then falls behind, it is *recalled*: it hands back the messages
 that it has not started, and these return to the front of the mailbox. A part gets no message while
 its recall is unanswered, and a stopping pool waits for all such answers.
+
+A batch that waits to fill does so in its part. So its messages all go to one part, until it is full
+or its time is over.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from __future__ import annotations
 from asyncio import TimerHandle
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from reactor._core.actors import lifecycle
@@ -23,12 +27,15 @@ from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import ABSENT, Handler
 from reactor._core.actors.states import STOP_PENDING
 from reactor._core.actors.supervision_state import supervision_of
+from reactor._core.groups.broadcast import Members, joined_members
+from reactor._core.messaging import markers
 from reactor._core.messaging.message import Message, ReplyCore
 from reactor._core.scheduling import calls, primitives
 from reactor._remote import inbound
 from reactor._remote import link as records
 from reactor._remote.node import Node
 from reactor._remote.peer import Peer
+from reactor._remote.pool_refs import list_members_behind
 from reactor._remote.proxy import Forwarder, Proxy
 
 # The seconds of work that a part may be sent ahead. An untimed method is assumed to take it all.
@@ -52,6 +59,16 @@ class RemotePart:
         self.is_ahead = self.is_recalled = self.is_built = False
 
 
+class OpenBatch:
+    """The batch that is filling in a part, as far as the pool can tell."""
+
+    def __init__(self, part: RemotePart, handler: Handler, room: int, ends_at: float) -> None:
+        self.part = part
+        self.handler = handler
+        self.ends_at = ends_at
+        self.room = room
+
+
 class RemotePool(Forwarder):
     """The cell that holds the pool's mailbox. Its children are proxies for the parts."""
 
@@ -62,6 +79,8 @@ class RemotePool(Forwarder):
         self.costs: dict[Handler, float] = {}  # seconds a message, as seen from here
         self.recalls = 0  # the number that are unanswered
         self.review_timer: TimerHandle | None = None
+        self.listings = 0  # listings of the members in progress, during which no part is recalled
+        self.open_batch: OpenBatch | None = None
 
     def add_part(self, proxy: Proxy, size: int) -> Callable[[], None]:
         """Add a part. It gets work only after the returned function reports its members built."""
@@ -101,10 +120,27 @@ class RemotePool(Forwarder):
                 or not part.is_built
             ):
                 continue
+            is_filling = handler.batch_limit > 0 and self.is_filling(part, handler)
             is_better = best is None or proxy.in_flight < best.proxy.in_flight
-            if is_better and proxy.in_flight < self.room_in(part, handler):
+            if (is_better or is_filling) and proxy.in_flight < self.room_in(part, handler):
+                if is_filling:
+                    return part
                 best = part
         return best
+
+    def is_filling(self, part: RemotePart, handler: Handler) -> bool:
+        """Whether the part has a batch for this handler that one more message would still join."""
+        batch = self.open_batch
+        if batch is None or batch.part is not part or batch.handler is not handler:
+            return False
+        return batch.room > 0 and part.proxy.in_flight > 0 and self.thread.clock() < batch.ends_at
+
+    def count_in_batch(self, part: RemotePart, handler: Handler) -> None:
+        batch = self.open_batch
+        if batch is None or not self.is_filling(part, handler):
+            ends_at = self.thread.clock() + handler.options.batch_wait
+            batch = self.open_batch = OpenBatch(part, handler, handler.batch_limit, ends_at)
+        batch.room -= 1
 
     def can_handle(self) -> bool:
         if not Cell.can_handle(self):
@@ -117,6 +153,8 @@ class RemotePool(Forwarder):
         handler = message.handler
         part: RemotePart = self.free_part(handler)  # type: ignore[assignment]
         self.parts[part] = self.parts.pop(part)
+        if handler.batch_limit and handler.options.batch_wait:
+            self.count_in_batch(part, handler)
         if not part.proxy.in_flight:
             is_plain = not (handler.is_async or handler.reentrant or handler.batch_limit)
             part.handler = handler if is_plain and not self.blocking else None
@@ -145,6 +183,28 @@ class RemotePool(Forwarder):
             self.recall(part)
         self.wake()
 
+    def list_members(self, priority: int) -> ReplyCore:
+        """From any thread: return a reply with the `Members`, once earlier messages have begun."""
+        listing: ReplyCore = calls.run_task(self.thread, partial(self.list_parts, priority))
+        return listing
+
+    async def list_parts(self, priority: int) -> Members:
+        self.listings += 1
+        try:
+            while True:
+                may_return = self.recalls > 0  # earlier messages, to the front of the mailbox
+                passed = ReplyCore(self.thread)
+                markers.after_queued(self, priority, partial(calls.succeed, passed))
+                await passed
+                proxies = [] if self.stopping else [part.proxy for part in self.parts]
+                proxies.sort(key=attrgetter("ident"))
+                listings = [list_members_behind(proxy, priority) for proxy in proxies]
+                members = await joined_members(listings)
+                if not (may_return and members):
+                    return members
+        finally:
+            self.listings -= 1
+
     # Recalling messages
 
     def review_later(self) -> None:
@@ -164,7 +224,7 @@ class RemotePool(Forwarder):
 
     def recall(self, part: RemotePart) -> None:
         part.is_ahead = False
-        if self.steps is None and not part.proxy.stopping:
+        if self.steps is None and not part.proxy.stopping and not self.listings:
             part.is_recalled = True
             self.recalls += 1
             answer = part.proxy.peer.request("hand_back", part.proxy.ident)
@@ -187,7 +247,7 @@ class RemotePool(Forwarder):
     def requeue(self, peer: Peer, number: int, handler: Handler, payload: object) -> None:
         """Put a message that a part has handed back at the front of the mailbox."""
         message: Message | None = peer.asks.get(number) if number else Message.__new__(Message)
-        if message is None:  # given up meanwhile
+        if message is None or message.is_unwanted():  # given up meanwhile
             return
         message.prepare(handler, payload, ABSENT, (), self.host.context)
         if number:

@@ -284,7 +284,10 @@ class Proxy(Forwarder):
         if reply.second is ABSENT:
             self.mailbox.withdraw(reply)
         elif self.peer.asks.get(reply.second) is reply:  # else a former peer is handling it
-            self.peer.cancel(reply.second)
+            if reply.is_quiet:
+                self.peer.cancel_quietly(reply.second)
+            else:
+                self.peer.cancel(reply.second)
 
     def number_of(self, reply: ReplyCore) -> int:
         """Return the number under which the peer serves this ask or stop, if it has been sent."""

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from reactor._core.actors import provisional, spawning
-from reactor._core.actors.actor import Actor
+from reactor._core.actors.actor import POOL_OPTIONS, Actor
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
 from reactor._core.actors.handlers import extension_of
@@ -20,6 +20,7 @@ from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.actors.supervision import Restart
 from reactor._core.actors.supervision_state import Crash
 from reactor._core.groups.entities import Entities
+from reactor._core.groups.pool_ref import Pool
 from reactor._core.groups.topics import Topic
 from reactor._core.messaging.dead_letters import DeadLetters
 from reactor._core.messaging.ref import Ref
@@ -58,7 +59,6 @@ C = TypeVar("C", bound="ChannelsActor")
 Ts = TypeVarTuple("Ts")
 
 SPAWN_OPTIONS = ("name", *ACTOR_OPTIONS, "thread", "process")
-POOL_OPTIONS = ("size", "name", *ACTOR_OPTIONS)
 ENTITY_OPTIONS = ("idle", *ACTOR_OPTIONS)
 
 
@@ -255,12 +255,14 @@ class System:
         size: int,
         name: str | None = None,
         **options: Unpack[ActorOptions],
-    ) -> Ref[A]:
+    ) -> Pool[A]:
         """Make `size` actors that share a mailbox and a `Ref`. Each message goes to a free one."""
         chosen = named(name, ("size", *options))
         cls, given = class_and_arguments(cls, args, "pool", chosen, POOL_OPTIONS)
         checked = SpawnOptions(**options)
-        return provisional.place(partial(self._placed().pool, cls, given, size, name, checked))
+        make = partial(self._placed().pool, cls, given, size, name, checked)
+        pool: Pool[A] = provisional.place(make)
+        return pool
 
     @overload
     def entities(

@@ -196,7 +196,7 @@ def _begin_placing(
         if proxy.stopping:
             proxy.began_to_stop()
         elif isinstance(actor, Cell):
-            proxy.ref = spawning.ref_to(actor, None)
+            proxy.ref = actor.ref or spawning.ref_to(actor, None)  # a pool has its own kind
         return actor
 
     adopt = partial(root.adopt, proxy, make)

@@ -34,17 +34,20 @@ cdef class SharedQueue:
 cdef class SpreadPool(PoolCell):
     cdef public SharedQueue shared_queue
 
-    @cython.locals(message=Message, reply=ReplyCore)
+    @cython.locals(first=Message, following=Message, _=long)
     cdef handle_next(self)
+    @cython.locals(reply=ReplyCore)
+    cdef share(self, Message message)
 
 
 cdef class PoolPart(PoolCell):
     cdef public SharedQueue shared_queue
 
     @cython.locals(first=Message)
-    cdef Message take_shared(self)
+    cdef fetch_rest_of_batch(self)
     @cython.locals(member=ActorCell)
     cdef bint has_free_member(self) except -1
+    @cython.locals(first=Message)
     cdef fetch(self)
     @cython.locals(message=Message)
     cdef bint take_from_shared_queue(self, Handler only) except -1
@@ -52,4 +55,6 @@ cdef class PoolPart(PoolCell):
     cdef Message local_copy(self, Message message)
 
 
+@cython.locals(handler=Handler)
+cdef long waiting_limit(Message message) except -1
 cpdef _finish_as(ReplyCore origin, ReplyCore relay)

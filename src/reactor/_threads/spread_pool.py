@@ -26,10 +26,11 @@ from reactor._core.actors.handlers import Handler
 from reactor._core.actors.spawning import SpawnOptions
 from reactor._core.actors.states import STOP_PENDING
 from reactor._core.groups import pool, resizing
+from reactor._core.groups.broadcast import Members, joined_members
 from reactor._core.groups.pool import PoolCell
-from reactor._core.messaging import waiting
+from reactor._core.groups.pool_ref import LocalPoolRef, Pool
+from reactor._core.messaging import markers, waiting
 from reactor._core.messaging.message import Message, ReplyCore
-from reactor._core.messaging.ref import Ref
 from reactor._core.scheduling import calls
 from reactor._threads import child_proxy
 from reactor._threads.stealing import is_stale
@@ -57,7 +58,7 @@ class SharedQueue:
     def has_room_for(self, message: Message) -> bool:
         """Whether there is room. A message that outranks the last may use twice the size."""
         with self.lock:
-            if len(self.messages) < self.size:
+            if len(self.messages) < self.size or len(self.messages) < waiting_limit(message):
                 return True
             last: Message = self.messages[-1]
             return message.handler.priority > last.handler.priority and (
@@ -118,6 +119,7 @@ class SharedQueue:
         """Give up the relay of an ask that is over. It may still be pending, as in a stash."""
         relay = self.relays.get(origin)
         if relay is not None:
+            relay.is_quiet = origin.is_quiet
             waiting.give_up(relay, CancelledError())
 
     def take_all(self) -> list[Message]:
@@ -138,10 +140,24 @@ class SpreadPool(PoolCell):
         self.wake()
 
     def can_handle(self) -> bool:
-        return Cell.can_handle(self) and self.shared_queue.has_room_for(self.mailbox.peek())  # type: ignore[arg-type]
+        if not Cell.can_handle(self):
+            return False
+        return self.shared_queue.has_room_for(self.mailbox.peek()) and not self.is_filling()  # type: ignore[arg-type]
 
     def handle_next(self) -> None:
-        message = self.mailbox.pop()
+        first = self.mailbox.pop()
+        if not waiting_limit(first):
+            self.share(first)
+            return
+        with self.shared_queue.lock:  # so that one part takes the whole batch
+            self.share(first)
+            for _ in range(first.handler.batch_limit - 1):
+                following = self.mailbox.peek()
+                if following is None or following.handler is not first.handler:
+                    break
+                self.share(self.mailbox.pop())
+
+    def share(self, message: Message) -> None:
         if message.is_unwanted():
             return
         if type(message) is ReplyCore:
@@ -149,6 +165,25 @@ class SpreadPool(PoolCell):
             if reply.is_ask:
                 reply.subscribe(partial(self.shared_queue.withdraw, reply))
         self.shared_queue.put(message)
+
+    def list_members(self, priority: int) -> ReplyCore:
+        listing: ReplyCore = calls.run_task(self.thread, partial(self.list_parts, priority))
+        return listing
+
+    async def list_parts(self, priority: int) -> Members:
+        """Wait behind the messages in the mailbox, then in the shared queue, then in each part."""
+        passed = ReplyCore(self.thread)
+        markers.after_queued(self, priority, partial(self.mark_shared_queue, priority, passed))
+        await passed
+        parts = [] if self.stopping else self.parts()
+        return await joined_members([part.list_members(priority) for part in parts])
+
+    def mark_shared_queue(self, priority: int, passed: ReplyCore) -> None:
+        if self.stopping or not self.shared_queue.messages:
+            passed.succeed(None)
+        else:
+            on_reached = partial(calls.run_on, self.thread, partial(calls.succeed, passed))
+            self.shared_queue.put(markers.new_marker(priority, on_reached))
 
     def holds_resources(self) -> bool:
         return len(self.shared_queue.messages) > 0
@@ -224,12 +259,15 @@ class PoolPart(PoolCell):
 
     def take_shared(self) -> Message:
         """Take the next message, after fetching the rest of its batch if it has one."""
+        self.fetch_rest_of_batch()
+        return self.take_next()
+
+    def fetch_rest_of_batch(self) -> None:
         first: Message = self.mailbox.peek()  # type: ignore[assignment]
         while self.mailbox.size < first.handler.batch_limit and self.take_from_shared_queue(
             first.handler
         ):
             pass
-        return self.take_next()
 
     def has_free_member(self) -> bool:
         while self.idle_children:
@@ -240,8 +278,16 @@ class PoolPart(PoolCell):
         return False
 
     def fetch(self) -> None:
-        if not self.mailbox.size and self.lifecycle_state < STOP_PENDING:
+        if self.mailbox.size or self.lifecycle_state >= STOP_PENDING:
+            return
+        if not self.kind.waits_for_batches:
             self.take_from_shared_queue(None)
+            return
+        with self.shared_queue.lock:  # or another part would take some of the batch
+            if self.take_from_shared_queue(None):
+                first: Message = self.mailbox.peek()  # type: ignore[assignment]
+                first.has_waited = True  # in the pool's mailbox
+                self.fetch_rest_of_batch()
 
     def take_from_shared_queue(self, only: Handler | None) -> bool:
         while True:
@@ -277,6 +323,12 @@ class PoolPart(PoolCell):
         self.shared_queue.stop_waiting(self)
 
 
+def waiting_limit(message: Message) -> int:
+    """Return the limit of the message's batch, or 0 unless its handler waits for batches."""
+    handler = message.handler
+    return handler.batch_limit if handler.batch_limit and handler.options.batch_wait else 0
+
+
 def _finish_as(origin: ReplyCore, relay: ReplyCore) -> None:
     """On the pool's thread: end an ask as its relay has ended."""
     try:
@@ -301,10 +353,11 @@ def spawn_spread_pool(
     size: int,
     name: str | None,
     options: SpawnOptions,
-) -> Ref[A]:
+) -> Pool[A]:
     """Spawn a pool that has a part on the thread of each of `roots`."""
     kind = pool.check_pool(parent, cls, size, name, options)
     whole: SpreadPool = spawning.new_child(parent, SpreadPool, kind, (), name, options)
+    ref = whole.ref = pool.new_pool_ref(LocalPoolRef, whole, size)
     shared_queue = whole.shared_queue = SharedQueue(
         whole, min(SHARED_PER_THREAD * len(roots), options.mailbox)
     )
@@ -320,7 +373,6 @@ def spawn_spread_pool(
         lifecycle.stop(whole, parent.host.grace)
         raise
     resizing.register_resizer(whole, size, options, whole.parts())
-    ref: Ref[A] = spawning.ref_of(whole)
     return ref
 
 

@@ -109,6 +109,8 @@ class Tracer:
             if is_traced_request(request := args[1]):
                 fields, attributes = request.__trace_request__()
                 parent = propagate.extract(fields, parent)
+        elif handler.batch_limit and isinstance(items := args[0], list):
+            attributes = {"reactor.batch.size": len(items)}
         return self._start_span(cell, handler.name, parent, links, kind, attributes)
 
     @contextlib.contextmanager

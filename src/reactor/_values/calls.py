@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections import abc
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
+from reactor._base.failed import Failed
 from reactor._base.keywords import split_keywords
 from reactor._values.codec import Limits, ValueCodec
 from reactor._values.plain import PlainForm
@@ -148,11 +150,22 @@ def _awaited(annotation: Annotation) -> Annotation:
 
 
 def _item_of(annotation: Annotation) -> Annotation:
-    """Return the type of the items of a batch handler's list."""
+    """Return the type of the items of a batch handler's list. An array's are `Any`."""
     arguments = [each for each in get_args(annotation) if each is not type(None)]
-    if get_origin(annotation) in UNIONS:
+    origin = get_origin(annotation)
+    if origin in UNIONS:
         return _item_of(arguments[0]) if len(arguments) == 1 else Any
-    return arguments[0] if arguments else Any
+    is_sequence = isinstance(origin, type) and issubclass(origin, abc.Iterable)
+    if not arguments or not is_sequence or hasattr(origin, "__array__"):
+        return Any
+    return _without_failed(arguments[0])
+
+
+def _without_failed(annotation: Annotation) -> Annotation:
+    """Leave `Failed` out of a union, as such a result travels as its exception."""
+    if get_origin(annotation) not in UNIONS or Failed not in get_args(annotation):
+        return annotation
+    return functools.reduce(either, [each for each in get_args(annotation) if each is not Failed])
 
 
 def _variables_of_method(cls: type | None, name: str) -> TypeArguments:

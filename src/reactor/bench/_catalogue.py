@@ -14,6 +14,7 @@ from reactor.bench import (
     memory,
     metrics,
     om,
+    pools,
     processes,
     programs,
     services,
@@ -93,6 +94,10 @@ def workloads() -> dict[str, Workload]:
         add(across.__name__.replace("_", "-"), across.__doc__, across, ("reactor", "uvloop"))
     for spread in (processes.cpu_processes, processes.cpu_process_pool):
         add(spread.__name__.replace("_", "-"), spread.__doc__, spread, ("reactor", "one process"))
+    mappers = "reactor", "one process", "executor", f"executor, chunks of {pools.CHUNK_SIZE}"
+    add("map-processes", pools.map_processes.__doc__, pools.map_processes, mappers)
+    sizes = "reactor", "a hundredth of the items"
+    add("map-memory", pools.map_memory.__doc__, pools.map_memory, sizes, "bytes")
     between = [processes.ask_process, processes.ask_process_1000]
     between += [processes.array_process] if importlib.util.find_spec("numpy") else []
     for each in between:

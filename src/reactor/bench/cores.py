@@ -83,6 +83,7 @@ def _burn(layout: str, contender: str, settings: Settings) -> Sample:
     async def main() -> Sample:
         threads = 2 if contender == "reactor" else 1
         async with System(transport=settings.transport, threads=threads) as system:
+            refs: list[Ref[Burner]]
             if layout == "pool":
                 refs = [system.pool(Burner, size=2)] * BURNERS
             elif layout == "stolen":

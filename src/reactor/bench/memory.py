@@ -33,7 +33,7 @@ async def idle_actor(spawn: Spawn, settings: Settings) -> Sample:
         tracemalloc.stop()
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     if sys.platform == "linux":  # where the peak would include that of the parent process
         with open("/proc/self/statm") as statm:
             return int(statm.read().split()[1]) * resource.getpagesize()
@@ -43,9 +43,9 @@ def _resident_bytes() -> int:
 
 async def _resident_growth(spawn: Spawn, settings: Settings) -> Sample:
     await _idle_counters(spawn, 1)  # what only the first actor costs is not counted
-    before = _resident_bytes()
+    before = resident_bytes()
     counters = await _idle_counters(spawn, max(sized(SPAWNS, settings), FEWEST_RESIDENT))
-    return Sample((_resident_bytes() - before) / len(counters))
+    return Sample((resident_bytes() - before) / len(counters))
 
 
 def idle_resident(contender: str, settings: Settings) -> Sample:

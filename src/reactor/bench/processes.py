@@ -11,7 +11,7 @@ from typing import Any
 
 import uvloop
 
-from reactor import Actor, System
+from reactor import Actor, Ref, System
 from reactor.bench._model import Sample, Settings, expect
 from reactor.bench.actors import BATCH, rate
 from reactor.bench.cores import BURNERS, Burner, burn_rate, steps_per_message
@@ -99,6 +99,7 @@ def _burn(is_pool: bool, contender: str, settings: Settings) -> Sample:
     async def main() -> Sample:
         steps = steps_per_message()
         async with System(transport=settings.transport, processes=count) as system:
+            refs: list[Ref[Burner]]
             if is_pool:
                 refs = [system.pool(Burner, size=2)] * BURNERS
             else:

@@ -19,7 +19,7 @@ from typing import (
     overload,
 )
 
-from reactor import Actor, Ref, Reply, System, handler
+from reactor import Actor, Pool, Ref, Reply, System, handler
 from reactor._base.keywords import split_keywords, without_partial
 from reactor._values.signatures import signature_of
 from reactor.extension import Parameters, method_named
@@ -84,10 +84,13 @@ class Recording(Actor):
     A check's `key` is that of the one entity whose calls it looks at, or None for all calls.
     """
 
-    def __init__(self, answers: Answers) -> None:
+    def __init__(self, answers: Answers, built: list[Recording] | None = None) -> None:
+        """`built` gets the probe's own instance. Its pools' members share that one's calls."""
         self.probe_answers = answers
-        self.probe_calls: list[Call] = []
-        self.probe_arrival = asyncio.Event()
+        self.probe_calls: list[Call] = built[0].probe_calls if built else []
+        self.probe_arrival: asyncio.Event = built[0].probe_arrival if built else asyncio.Event()
+        if built is not None and not built:
+            built.append(self)
 
     def probe_note(self, call: Call) -> None:
         self.probe_calls.append(call)
@@ -187,9 +190,15 @@ class Probe(CallChecks[A]):
         }
         members |= {name: getattr(ChannelsActor, name) for name in HOOKS}
         probe_class: Any = type(cls)(f"Probe[{cls.__name__}]", (Recording, cls), members)  # type: ignore[misc]
-        super().__init__(cls, system.spawn(probe_class, answers), answers, None)
+        self._built: list[Recording] = []
+        super().__init__(cls, system.spawn(probe_class, answers, self._built), answers, None)
         self.ref: Ref[A] = self._recording
         """Give this out in place of the real actor."""
+
+    def pool(self, size: int = 1) -> Pool[A]:
+        """Return a double for a pool, whose members all record their calls in this probe."""
+        actor: Any = self._built[0]
+        return Actor.pool(actor, type(actor), self._answers, self._built, size=size)
 
 
 def is_method(member: object) -> bool:

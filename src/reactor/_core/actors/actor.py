@@ -22,10 +22,16 @@ from typing import (
 from reactor._base.keywords import without_partial
 from reactor._core.actors import owned_work, spawning, watching
 from reactor._core.actors.actor_cell import ActorCell
-from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
+from reactor._core.actors.constructors import (
+    ACTOR_OPTIONS,
+    class_and_arguments,
+    named,
+)
 from reactor._core.actors.handlers import built_in, optional_hook
 from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.actors.supervision import Restart
+from reactor._core.groups.pool import spawn_pool
+from reactor._core.groups.pool_ref import Pool
 from reactor._core.messaging import stash
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.refcore import address_in
@@ -51,6 +57,7 @@ P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
 
 SPAWN_OPTIONS = ("name", *ACTOR_OPTIONS)
+POOL_OPTIONS = ("size", *SPAWN_OPTIONS)
 
 
 class _KeyAttribute:
@@ -109,6 +116,22 @@ class Actor:
             )
         checked = SpawnOptions(**options) if options else DEFAULT_OPTIONS
         child: Ref[A] = spawning.spawn(cell_of(self), cls, given, name, checked)
+        return child
+
+    @built_in
+    def pool(
+        self,
+        cls: Callable[[Unpack[Ts]], A],
+        /,
+        *args: Unpack[Ts],
+        size: int,
+        name: str | None = None,
+        **options: Unpack[ActorOptions],
+    ) -> Pool[A]:
+        """Make a pool as a child, on this actor's thread. It stops when this stops or restarts."""
+        chosen = named(name, ("size", *options))
+        cls, given = class_and_arguments(cls, args, "pool", chosen, POOL_OPTIONS)
+        child: Pool[A] = spawn_pool(cell_of(self), cls, given, size, name, SpawnOptions(**options))
         return child
 
     @built_in

@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor._core.actors cimport task_driver
+from reactor._core.actors cimport batch_results, batch_waits, task_driver
 from reactor._core.messaging cimport outboxes
 from reactor._core.scheduling cimport metering, primitives
 from reactor._core.actors.base_cell cimport BaseCell

@@ -31,7 +31,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 from reactor._base.bounds import UNWIND_TIMEOUT
 from reactor._base.errors import MailboxFull
 from reactor._base.log import logger
-from reactor._core.actors import lifecycle, restart_loops, supervision, task_driver
+from reactor._core.actors import (
+    batch_results,
+    batch_waits,
+    lifecycle,
+    restart_loops,
+    supervision,
+    task_driver,
+)
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.extras import ActorExtras
@@ -297,6 +304,7 @@ class ActorCell(Cell):
             self.mailbox.size > 0
             and (self.lifecycle_state == RUNNING or self.lifecycle_state == DRAINING)
             and self.reentered < MAX_REENTERED
+            and not (self.kind.waits_for_batches and batch_waits.is_filling(self))
         )
 
     # These two test the mailbox first. That spares an actor with one message three indirect calls.
@@ -632,11 +640,12 @@ class ActorCell(Cell):
         """Give the result to whoever waits for it. A batch's result of the wrong shape fails."""
         if type(message) is MessageBatch:
             batch = message
-            mismatch = batch.check_results(value)
-            if mismatch is None:
-                batch.returned(value)
-            else:
+            try:
+                results = batch_results.results_in(batch, value)
+            except Exception as mismatch:
                 self.handler_failed(batch, mismatch)
+            else:
+                batch_results.share_out(self, batch, results)
         else:
             message.returned(value)
 

@@ -61,6 +61,8 @@ class Drain:
         self.barriers_at: int | None = None  # `progress` when they were last called
         self.has_passed_barriers = False  # the futures of their first call are done
         self.find_earlier_work()
+        for wait in list(thread.registry.batch_waits.values()):
+            wait.expire()
 
     def find_earlier_work(self) -> None:
         """Record the messages, starts, stops and handlers from before the shutdown."""

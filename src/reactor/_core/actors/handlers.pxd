@@ -22,6 +22,7 @@ cdef class Handler:
 cdef class ActorType:
     cdef readonly object cls, cell_type, constructor
     cdef readonly Handler on_start, on_stop, on_terminated
+    cdef bint waits_for_batches
     cdef dict by_name, messages, own_calls
 
     @cython.locals(handler=Handler)

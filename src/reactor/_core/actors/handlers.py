@@ -190,6 +190,7 @@ class ActorType:
         self.by_name: dict[str, Handler] = {}
         self.messages: dict[object, Handler] = {}
         self.own_calls: dict[object, Handler] = {}  # for timers, which may call private methods
+        self.waits_for_batches = False  # until a method with `wait=` is first sent
         self.on_start = self.hook("on_start")
         self.on_stop = self.hook("on_stop")
         self.on_terminated = self.hook("on_terminated")
@@ -241,6 +242,8 @@ class ActorType:
             )
         handler = self.by_name.get(name)  # one per name, as a batch needs the same handler
         if handler is None or handler.method is not function:
+            if options_of(function).batch_wait:
+                self.waits_for_batches = True
             handler = self.by_name[name] = Handler(name, function, cls=self.cls)
         return handler
 

@@ -5,8 +5,10 @@ They store the options on the function, where `handlers.Handler` finds them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, NamedTuple, Never, Protocol, TypeVar, overload
+
+from reactor._base.failed import Failed
 
 if TYPE_CHECKING:
     from reactor.store import Retry
@@ -16,9 +18,11 @@ from reactor._core.actors.method_lookup import ADAPTED
 A = TypeVar("A")
 T = TypeVar("T")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 F = TypeVar("F", bound=Callable[..., object])
 
 MAX_PRIORITY = 1000
+MAX_BATCH_WAIT = 3600  # seconds
 
 
 class HandlerOptions(NamedTuple):
@@ -27,6 +31,7 @@ class HandlerOptions(NamedTuple):
     priority: int = 0
     reentrant: bool = False
     batch_limit: int = 0  # 0 unless it takes a list
+    batch_wait: float = 0.0  # the seconds for which its batch may wait to fill
     cancellable: bool = False
     retry: Retry | None = None  # the core only carries it
 
@@ -72,16 +77,28 @@ def handler(
     return _with_options(method, options)
 
 
+class BatchResults(Protocol[R_co]):
+    """What a batch handler may return: a sequence, or an array, which is no `Sequence`."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[R_co]: ...
+
+    def __getitem__(self, index: int, /) -> object: ...
+
+
 class BatchDecorator(Protocol):
     """The result of `batch_handler(...)`. It types the method as senders see it: with one item."""
 
     @overload
     def __call__(
-        self, method: Callable[[A, list[T]], Coroutine[object, Never, Sequence[R]]], /
+        self, method: Callable[[A, list[T]], Coroutine[object, Never, BatchResults[R | Failed]]], /
     ) -> Callable[[A, T], R]: ...
 
     @overload
-    def __call__(self, method: Callable[[A, list[T]], Sequence[R]], /) -> Callable[[A, T], R]: ...
+    def __call__(
+        self, method: Callable[[A, list[T]], BatchResults[R | Failed]], /
+    ) -> Callable[[A, T], R]: ...
 
     @overload
     def __call__(
@@ -91,37 +108,43 @@ class BatchDecorator(Protocol):
 
 @overload
 def batch_handler(
-    method: Callable[[A, list[T]], Coroutine[object, Never, Sequence[R]]], /
+    method: Callable[[A, list[T]], Coroutine[object, Never, BatchResults[R | Failed]]], /
 ) -> Callable[[A, T], R]: ...
 @overload
-def batch_handler(method: Callable[[A, list[T]], Sequence[R]], /) -> Callable[[A, T], R]: ...
+def batch_handler(
+    method: Callable[[A, list[T]], BatchResults[R | Failed]], /
+) -> Callable[[A, T], R]: ...
 @overload
 def batch_handler(
     method: Callable[[A, list[T]], Coroutine[object, Never, None] | None], /
 ) -> Callable[[A, T], None]: ...
 @overload
 def batch_handler(
-    *, limit: int = 1024, priority: int = 0, cancellable: bool = False
+    *, limit: int = 1024, wait: float = 0, priority: int = 0, cancellable: bool = False
 ) -> BatchDecorator: ...
 def batch_handler(
     method: Callable[..., object] | None = None,
     /,
     *,
     limit: int = 1024,
+    wait: float = 0,
     priority: int = 0,
     cancellable: bool = False,
 ) -> object:
     """Make a method take a list of items, of which each sender passes one.
 
-    The list has up to `limit` items that were queued in a row. The method returns None, or a
-    sequence with one result for each item. An item that was an ask gets its result as the reply.
+    The list has up to `limit` items that were queued in a row. A free actor waits up to `wait`
+    seconds for it to fill. The method returns None, or a sequence or an array with one result for
+    each item. An item that was an ask gets its result as the reply, or the error of a `Failed`.
 
     A `cancellable` method is cancelled when all its items were asks, and all have been given up.
     """
     if type(limit) is not int or not 1 <= limit < 2**31:
         raise ValueError(f"limit must be a positive integer, got {limit!r}")
+    if not isinstance(wait, int | float) or not 0 <= wait <= MAX_BATCH_WAIT:
+        raise ValueError(f"wait must be from 0 to {MAX_BATCH_WAIT} seconds, got {wait!r}")
     options = HandlerOptions(priority, batch_limit=limit, cancellable=bool(cancellable))
-    return _with_options(method, options)
+    return _with_options(method, options._replace(batch_wait=wait))
 
 
 def check_priority(name: str, value: int) -> int:

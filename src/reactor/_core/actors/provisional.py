@@ -18,17 +18,16 @@ from reactor._core.messaging import outboxes
 from reactor._core.scheduling import calls
 
 if TYPE_CHECKING:
-    from reactor._core.actors.actor_cell import ActorCell
     from reactor._core.actors.cell import Cell
     from reactor._core.messaging.message import ReplyCore
     from reactor._core.messaging.outboxes import Outbox
     from reactor._core.messaging.ref import Ref
 
-A = TypeVar("A")
+R = TypeVar("R", bound="Ref[object]")
 
 
-def launch(outbox: Outbox, cell: ActorCell, start: Callable[[], None]) -> None:
-    """Start a new actor now, so that it can be asked, and have the outbox stop it on an undo.
+def launch(outbox: Outbox, cell: Cell, start: Callable[[], None]) -> None:
+    """Start a new actor or pool now, so that it can be asked. The outbox stops it on an undo.
 
     What the actor's hooks send is held by the outbox too.
     """
@@ -37,10 +36,10 @@ def launch(outbox: Outbox, cell: ActorCell, start: Callable[[], None]) -> None:
     outbox.track(partial(calls.call_on, cell.thread, partial(_discard, cell), calls.succeed), None)
 
 
-def place(make: Callable[[], Ref[A]]) -> Ref[A]:
+def place(make: Callable[[], R]) -> R:
     """Call `make`, and have any open outbox stop the result on an undo.
 
-    This is for a pool, or an actor on another thread or in a worker, which `launch` does not cover.
+    This is for a top-level pool, or an actor on another thread or in a worker.
     """
     ref = make()
     outbox = outboxes.open_outbox()
@@ -55,7 +54,7 @@ def stop(outbox: Outbox, cell: Cell, confirm: Callable[[], object]) -> None:
     The name of an actor's child is freed at once, so that the parent can spawn a replacement.
     """
     name, parent = cell.name, cell.parent
-    is_child = cell.as_actor() is not None and parent is not None and parent.as_actor() is not None
+    is_child = parent is not None and parent.as_actor() is not None
     if is_child and name is not None and cell.thread.is_current() and not cell.has_stopped:
         cell.free_name()
         outbox.track(partial(calls.run_on, cell.thread, partial(cell.take_name, name)), confirm)
@@ -63,13 +62,17 @@ def stop(outbox: Outbox, cell: Cell, confirm: Callable[[], object]) -> None:
         outbox.hold(confirm)
 
 
-def _discard(cell: ActorCell, reply: ReplyCore) -> None:
+def _discard(cell: Cell, reply: ReplyCore) -> None:
     """Undo `launch`: free the actor's name and stop it with no grace."""
     if not cell.has_stopped:
         cell.free_name()
-        steps = cell.steps
-        if isinstance(steps, Generator) and inspect.getgeneratorstate(steps) == inspect.GEN_CREATED:
-            cell.instance = None  # `on_start` has not begun, so no hook need run
+        actor, steps = cell.as_actor(), cell.steps
+        if actor is not None and _has_not_begun(steps):
+            actor.instance = None  # `on_start` has not begun, so no hook need run
             if cell.lifecycle_state != STOPPING:
                 cell.end_steps()
     lifecycle.stop(cell, 0, reply)
+
+
+def _has_not_begun(steps: object) -> bool:
+    return isinstance(steps, Generator) and inspect.getgeneratorstate(steps) == inspect.GEN_CREATED

@@ -12,9 +12,10 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from reactor._core.actors import lifecycle, spawning
+from reactor._core.actors import batch_waits, lifecycle, provisional, spawning
 from reactor._core.actors.actor_cell import ActorCell, GroupCell
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.cell import Cell
@@ -22,13 +23,16 @@ from reactor._core.actors.handlers import ActorType
 from reactor._core.actors.spawning import SpawnOptions
 from reactor._core.actors.states import RUNNING, STOP_PENDING
 from reactor._core.actors.supervision_state import supervision_of
+from reactor._core.groups.pool_ref import LocalPoolRef, Pool
 from reactor._core.groups.resizing import register_resizer
-from reactor._core.messaging import system_messages
+from reactor._core.messaging import markers, outboxes, system_messages
 from reactor._core.messaging.message import Message, ReplyCore
+from reactor._core.messaging.refcore import RefCore
+from reactor._core.scheduling import calls, primitives
 
 if TYPE_CHECKING:
     from reactor._core.actors.cell import CellArgs
-    from reactor._core.messaging.ref import Ref
+    from reactor._core.groups.broadcast import Members
 
 MAX_SIZE = 1_000_000
 
@@ -78,6 +82,20 @@ class PoolCell(GroupCell):
         """An estimate, which any thread may ask for."""
         return len(self.children or ()) - len(self.idle_children)
 
+    def list_members(self, priority: int) -> ReplyCore:
+        """From any thread: return a reply with the `Members`, once earlier messages have begun."""
+        listing: ReplyCore = calls.call_on(
+            self.thread, partial(_list_in_turn, self, priority), _list_none
+        )
+        return listing
+
+    def answer_listing(self, listing: ReplyCore) -> None:
+        members: Members = []
+        for member in [] if self.stopping else lifecycle.children_of(self):
+            if isinstance(member, ActorCell) and not member.stopping:
+                members.append((spawning.ref_of(member), member in self.extras))
+        listing.succeed(members)
+
     # Sharing out messages
 
     def on_child_idle(self, child: ActorCell) -> None:
@@ -90,7 +108,10 @@ class PoolCell(GroupCell):
                 self.wake_for_message()
 
     def can_handle(self) -> bool:
-        return len(self.idle_children) > 0 and Cell.can_handle(self)
+        return len(self.idle_children) > 0 and Cell.can_handle(self) and not self.is_filling()
+
+    def is_filling(self) -> bool:
+        return self.kind.waits_for_batches and batch_waits.is_filling(self)
 
     def handle_next(self) -> None:
         member: ActorCell = self.idle_children.popitem(False)[0]
@@ -114,6 +135,8 @@ class PoolCell(GroupCell):
             return None
         if shared.handler.priority + child.shared_is_next <= own.handler.priority:
             child.shared_is_next = True
+            return None
+        if self.is_filling():
             return None
         child.shared_is_next = False
         shared = self.take_shared()
@@ -186,13 +209,41 @@ def spawn_pool(
     size: int,
     name: object,
     options: SpawnOptions,
-) -> Ref[Any]:
-    """Make a pool with all its members on the parent's thread, which must be the caller's."""
+) -> Pool[Any]:
+    """Make a pool with all its members on the parent's thread. Any thread may call this."""
+    if not parent.thread.is_current():
+        make = partial(spawn_pool, parent, cls, args, size, name, options)
+        return calls.wait_for_call(parent.thread, make)
     kind = check_pool(parent, cls, size, name, options)
     pool = spawning.new_child(parent, PoolCell, kind, (), name, options)
-    add_members(pool, args, size, options)
+    ref = pool.ref = new_pool_ref(LocalPoolRef, pool, size)
+    start = partial(add_members, pool, args, size, options)
+    if parent.as_actor() is not None and outboxes.open_outbox() is not None:
+        provisional.launch(outboxes.open_outbox(), pool, start)
+    else:
+        start()
     register_resizer(pool, size, options, [pool])
-    return spawning.ref_of(pool)
+    return ref
+
+
+def new_pool_ref(cls: type[Pool[Any]], cell: Cell, size: int) -> Pool[Any]:
+    pool: Any = primitives.new_instance(cls, ())
+    pool._home, pool._size = cell, size
+    ref: RefCore = pool
+    ref._cell, ref._key = cell, None
+    return pool  # type: ignore[no-any-return]
+
+
+def _list_in_turn(pool: PoolCell, priority: int, listing: ReplyCore) -> None:
+    # To the deadlock detector the listing is an ask, which needs one free member.
+    listing.handler = markers.marker_handler(priority)
+    listing.recipient, listing.is_ask = pool, True
+    pool.thread.drain_inbox()
+    markers.after_queued(pool, priority, partial(pool.answer_listing, listing))
+
+
+def _list_none(listing: ReplyCore) -> None:
+    listing.succeed([])
 
 
 def check_pool(
@@ -214,5 +265,7 @@ def add_members(pool: PoolCell, args: tuple[object, ...], size: int, options: Sp
         for _ in range(size):
             spawning.launch(pool.new_member(), options, False)
     except BaseException:
+        if not pool.has_stopped:
+            pool.free_name()  # now, though the members so far may take a while to stop
         lifecycle.stop(pool, pool.host.grace)
         raise

@@ -36,7 +36,7 @@ cdef class Message(InboxItem):
     cdef object context
     cdef Message next
     # A byte each, since a deep mailbox costs by its size.
-    cdef unsigned char is_own, stashed, unstashed, deferred, is_hidden
+    cdef unsigned char is_own, stashed, unstashed, deferred, is_hidden, has_waited
     cdef readonly unsigned char interrupted
     cdef int weight
     cdef double interrupted_at, sent_at, began_at
@@ -64,7 +64,7 @@ cdef class ReplyCore(Message):
     cdef public Recipient recipient
     cdef public Recipient sender
     cdef readonly double waited_at
-    cdef public bint is_stop, is_optional
+    cdef public bint is_stop, is_optional, is_quiet
     cdef bint is_ask
     cdef WaitEntry wait_entry
     cdef public bint given_up

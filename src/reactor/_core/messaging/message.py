@@ -101,6 +101,7 @@ class Message(InboxItem):
     stashed: bool  # its handler has called `stash`
     unstashed: bool  # and `unstash` has been called before that handler returned
     deferred: bool  # an `Answer` will end it, and still refers to it
+    has_waited: bool  # the batch that it heads waits for no more items
     is_hidden: bool  # it and its context are hidden from the collector, deep in a mailbox
     weight: int  # for metrics: how many messages its wait stands for; 0 unless it was sampled
     sent_at: float
@@ -170,9 +171,9 @@ class Message(InboxItem):
 class UnseenFailure:
     """Logs a failure if its reply is dropped before anyone has seen the exception."""
 
-    def __init__(self, what: str, error: BaseException) -> None:
+    def __init__(self, what: str, error: BaseException | None) -> None:
         self.what = what
-        self.error: BaseException | None = error
+        self.error = error
 
     def __del__(self) -> None:
         if self.error is not None:
@@ -187,6 +188,7 @@ class ReplyCore(Message):
     is_ask: bool  # a send is over once its message has room, an ask once it has been handled
     is_stop: bool
     is_optional: bool  # where this wait would be in a deadlock, it ends without an error
+    is_quiet: bool  # one of many, as in a map: its failure is not logged if no one receives it
     sender: Recipient | None  # for the log; known only if an async handler sent it
     wait_entry: WaitEntry | None  # its place in the thread's `long_waits`
     state: int
@@ -237,7 +239,7 @@ class ReplyCore(Message):
         self.succeed(value)
 
     def raised(self, error: BaseException) -> bool:
-        if self.is_ask and not self.fail(error):
+        if self.is_ask and not self.fail(error) and not self.is_quiet:
             logger.error("%s failed after the asker had gone", self.describe(), exc_info=error)
         return self.is_ask
 
@@ -256,7 +258,7 @@ class ReplyCore(Message):
         """Fail it, with a log record should no one look. Return False if it was already over."""
         if self.state != PENDING:
             return False
-        self.unclaimed = UnseenFailure(self.describe(), error)
+        self.unclaimed = UnseenFailure(self.describe(), None if self.is_quiet else error)
         self.finish(FAILED, error)
         return True
 

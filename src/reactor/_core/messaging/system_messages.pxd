@@ -13,9 +13,6 @@ cdef class SystemMessage(Message):
 cdef class MessageBatch(Message):
     cdef list members
 
-    @cython.locals(member=Message, index=Py_ssize_t)
-    cdef returned(self, value)
-    cdef check_results(self, value)
     @cython.locals(member=Message, taken=bint)
     cdef bint raised(self, error) except -1
     @cython.locals(member=Message)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from reactor._base.keywords import keyword_names
@@ -42,17 +42,6 @@ class MessageBatch(Message):
 
     def is_unwanted(self) -> bool:
         return not self.members
-
-    def returned(self, value: object) -> None:
-        for index, member in enumerate(self.members):
-            member.returned(None if value is None else value[index])  # type: ignore[index]
-
-    def check_results(self, value: object) -> Exception | None:
-        """Return the error to raise unless `value` is None or one result for each member."""
-        if value is None or (isinstance(value, Sequence) and len(value) == len(self.members)):
-            return None
-        name, count = self.handler.name, len(self.members)
-        return TypeError(f"{name} must return None or a sequence of {count} results, one per item")
 
     def raised(self, error: BaseException) -> bool:
         taken = True

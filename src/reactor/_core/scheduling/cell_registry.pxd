@@ -10,7 +10,7 @@ cdef class CellRegistry:
     cdef list cursors
     cdef Py_ssize_t next_serial, serial_step
     cdef readonly Py_ssize_t actors, restarts
-    cdef readonly dict pools
+    cdef readonly dict pools, batch_waits
 
     @cython.locals(serial=Py_ssize_t)
     cdef Py_ssize_t take_serial(self) noexcept

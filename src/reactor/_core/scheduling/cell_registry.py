@@ -18,6 +18,7 @@ from reactor._core.scheduling.runnable import Runnable
 
 if TYPE_CHECKING:
     from reactor._core.actors.base_cell import BaseCell
+    from reactor._core.actors.batch_waits import BatchWait
     from reactor._core.groups.resizing import Resizer
 
 BATCH = 128
@@ -42,6 +43,7 @@ class CellRegistry:
         self.actors = 0  # living actors; pools, groups and proxies are not counted
         self.restarts = 0  # since the thread started
         self.pools: dict[Resizer, None] = {}  # the pools that overload control may resize
+        self.batch_waits: dict[BaseCell, BatchWait] = {}  # the cells whose next batch is filling
 
     def take_serial(self) -> int:
         """Return a number for a new cell that is unique in its system."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from reactor._core.actors.actor import Actor
 from reactor._core.messaging.refcore import address_in
 from reactor._remote.address import ActorAddress
+from reactor._remote.pool_refs import pool_at, size_of
 from reactor._remote.refs import ref_to
 from reactor.cluster._sharding.cluster_view import shard_of
 from reactor.cluster._sharding.route import Route
@@ -23,13 +24,17 @@ Lineage = tuple[tuple[str, str], ...]  # the module and name of a class, then of
 
 
 def export_ref(node: ClusterNode, ref: object) -> tuple[object, ...]:
-    """Describe an entity by its class and key, and any other actor by its address."""
+    """Describe an entity by its class and key, and any other actor by its address.
+
+    A pool's size follows its address. A node of an earlier release ignores it.
+    """
     cell, key = address_in(node.thread, ref)
     lineage = lineage_of(cell.kind.cls)
     if isinstance(cell, Route):
         return lineage, cell.router.name, node.encoding.pack_key(key)
     address = node.directory.export(ref)[0]
-    return lineage, address.node, address.ident, address.label, address.capacity, address.shed_below
+    plain = lineage, *address[:2], address.label, address.capacity, address.shed_below
+    return (*plain, size_of(ref)) if size_of(ref) else plain
 
 
 def import_ref(node: ClusterNode, plain: Any) -> object:
@@ -39,7 +44,10 @@ def import_ref(node: ClusterNode, plain: Any) -> object:
         router = node.router(where, known or class_of(tuple(map(tuple, lineage))))
         return ref_to(router.route(shard_of(key, node.settings.shards)), key)
     cls = class_of(tuple(map(tuple, lineage)))
-    return node.directory.ref_at(ActorAddress(where, what, cls, *rest[:3], False, True), None)  # type: ignore[call-arg]
+    address = ActorAddress(where, what, cls, *rest[:3], False, True)  # type: ignore[call-arg]
+    if len(rest) > 3 and rest[3]:
+        return pool_at(node.directory.cell_at(address), rest[3])
+    return node.directory.ref_at(address, None)
 
 
 @functools.lru_cache(1024)
