@@ -336,17 +336,46 @@ async def test_hooks_that_enter_no_scope_keep_no_task(system, clock, caplog, pau
     assert caplog.records == []
 
 
-async def test_a_snapshot_lists_a_manager_only_while_it_is_entered_or_left(system, clock):
-    async def listed():
-        await run_until_idle(system)
-        return [row["method"].split("(")[0] for row in (await system.snapshot())["tasks"]]
+@pytest.mark.parametrize("pause", [0, 1])
+async def test_one_reference_to_the_task_of_on_start_keeps_it(system, clock, pause):
+    seen = []
 
-    holder = system.spawn(Holder)
-    entered = holder.ask(Holder.hold, noting([], "a", enter=5, leave=5))
-    assert await listed() == ["enter"]
-    await entered
-    assert await listed() == []
-    stopped = holder.stop()
-    assert await listed() == ["leave"]
-    await stopped
-    assert await listed() == []
+    class Remembering(Actor):
+        async def on_start(self):
+            self.task = asyncio.current_task()
+            if pause:
+                await asyncio.sleep(pause)
+
+        async def on_stop(self):
+            seen.append(self.task is asyncio.current_task())
+
+    await system.spawn(Remembering).stop()
+    assert seen == [True]
+
+
+async def test_a_snapshot_lists_a_manager_only_while_it_is_entered_or_left(system):
+    class Slow:
+        async def __aenter__(self):
+            await pass_gate()
+
+        async def __aexit__(self, *exception):
+            await pass_gate()
+
+    async def pass_gate():
+        await gate.wait()
+        await gate.wait()
+
+    async def listed():
+        return [row["method"] for row in (await system.snapshot())["tasks"]]
+
+    holder, gate = system.spawn(Holder), asyncio.Barrier(2)
+    for begin, activity in [
+        (lambda: holder.ask(Holder.hold, Slow()), "enter(Slow)"),
+        (holder.stop, "leave(Slow)"),
+    ]:
+        reply = begin()
+        await gate.wait()
+        assert await listed() == [activity]
+        await gate.wait()
+        await reply
+        assert await listed() == []

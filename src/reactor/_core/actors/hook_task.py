@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from reactor._core.messaging.message import Message
 
 # To a parked Task: `HookTask.task`, the callback of the future that it awaits, and the argument of
-# `sys.getrefcount`.
-OWN_REFERENCES = 3
+# `sys.getrefcount`. From Python 3.14 that future also records its awaiter, for the call graph.
+OWN_REFERENCES = 3 if sys.version_info < (3, 14) else 4
 
 
 class HookTaskState(Enum):
