@@ -24,6 +24,7 @@ from reactor._core.messaging.gathering import gather
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.reply import Reply
 from reactor._core.scheduling.timers import Timer
+from reactor._core.streams.reading import ReplyStream
 from reactor._system.run import run
 from reactor._system.system import System
 
@@ -45,6 +46,7 @@ __all__ = [
     "Ref",
     "RemoteError",
     "Reply",
+    "ReplyStream",
     "Restart",
     "System",
     "Timer",

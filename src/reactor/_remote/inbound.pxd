@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor._core.scheduling cimport primitives
+from reactor._remote cimport streams
 from reactor._core.actors.cell cimport Cell
 from reactor._core.actors.handlers cimport Handler
 from reactor._core.messaging.message cimport Message, ReplyCore
@@ -10,7 +11,7 @@ from reactor._remote.peer cimport Peer
 from reactor._remote.proxy cimport Forwarder, Proxy
 
 cdef int STOP_PENDING
-cdef int CALL, JOB, RESULT, FAILURE, CREDIT, CANCEL, RETURNED, CALL_FIELDS
+cdef int CALL, JOB, RESULT, FAILURE, CREDIT, CANCEL, RETURNED, ITEMS, MORE, CALL_FIELDS
 cdef object ABSENT
 
 cdef class RemoteDelivery

@@ -25,13 +25,15 @@ from typing import TYPE_CHECKING, Any
 from reactor._base.errors import ActorStopped
 from reactor._base.log import logger
 from reactor._core.actors.cell import Cell
-from reactor._core.actors.handlers import ABSENT, Handler
+from reactor._core.actors.handlers import ABSENT, STREAM_MARK, Handler
 from reactor._core.actors.states import STOP_PENDING
 from reactor._core.messaging import waiting
 from reactor._core.messaging.message import Message, ReplyCore
 from reactor._core.scheduling import calls, primitives
 from reactor._core.scheduling.scheduler import ActorThread
+from reactor._core.streams.opening import stream_handler
 from reactor._remote import link as records
+from reactor._remote import streams
 from reactor._remote.link import PeerLink, Record
 from reactor._remote.peer import Peer
 from reactor._remote.proxy import Forwarder, Proxy
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 CALL, JOB, RESULT, FAILURE = records.CALL, records.JOB, records.RESULT, records.FAILURE
 CREDIT, CANCEL, RETURNED = records.CREDIT, records.CANCEL, records.RETURNED
+ITEMS, MORE = records.ITEMS, records.MORE
 # A message that is refused with this in place of an error is sent back to its sender.
 MOVED: Any = object()
 CALL_FIELDS = 8  # the length of a call's record, without its optional fields
@@ -79,6 +82,10 @@ class Inbound:
             if len(record) > 2:
                 self.cancel_quietly(record[1])
             self.cancel(record[1])
+        elif operation == ITEMS:
+            streams.take_items(self.peer.asks.get(record[1]), record, self.link, self.encoding)
+        elif operation == MORE:
+            streams.take_more(self.serving.get(record[1]))
         elif operation == RETURNED:
             self.node.take_back(self.peer, record)
         else:
@@ -107,7 +114,7 @@ class Inbound:
         reply: ReplyCore | None = self.peer.asks.pop(number, None)
         if reply is not None and not reply.done():
             try:
-                if reply.handler is None:  # the result of a service
+                if reply.handler is None or reply.stream is not None:  # a service, or a stream
                     value = self.encoding.unpack(payload)
                 else:
                     value = self.encoding.unpack_result(reply.handler, payload)
@@ -183,6 +190,8 @@ class Inbound:
         kept = record if self.keeps_calls else ()
         try:
             handler = handler_named(cell, name)
+            if handler.is_stream and not number:
+                raise TypeError(f"the stream of {handler.name} has no reader")
             if key is not None:
                 key = self.encoding.unpack(key)
             args = self.encoding.unpack_arguments(handler, payload)
@@ -213,6 +222,8 @@ class Inbound:
         delivery.reply = reply
         reply.callbacks = [delivery]
         reply.is_ask = True
+        if handler.is_stream:
+            reply.stream = streams.RemoteReceiver(self.link, self.encoding, handler, number)
         self.serving[number] = reply
         if deadline:
             reply.set_timeout(self.link.time_left(deadline))
@@ -318,7 +329,7 @@ class RemoteDelivery:
         try:
             value = reply.outcome()
             is_unreported = True
-            if self.is_request:
+            if self.is_request or reply.stream is not None:
                 payload = inbound.encoding.pack(value)
             else:
                 payload = inbound.encoding.pack_result(reply.handler, value)
@@ -410,5 +421,7 @@ def context_for(thread: ActorThread, base: Context, call: Record) -> Context:
 def handler_named(cell: Cell, name: str) -> Handler:
     """Return the handler that a peer has named. `resolve` refuses hooks and private methods."""
     known: Handler | None = cell.kind.by_name.get(name)
+    if (known is None or known.is_stream) and name.endswith(STREAM_MARK):
+        return stream_handler(cell.kind, getattr(cell.kind.cls, name.removesuffix(STREAM_MARK)))
     method = inspect.getattr_static(cell.kind.cls, name) if known is None else known.method
     return cell.kind.resolve(method)

@@ -28,6 +28,9 @@ CREDIT = 4  # {flow: count}
 CANCEL = 5  # number; then True for a quiet ask, which is answered all the same
 REQUEST = 6  # number, service, arguments
 RETURNED = 7  # the fields of a CALL that was not handled, because its entity has moved
+# A stream is a CALL whose method is named with `STREAM_MARK`. Its RESULT or FAILURE ends it.
+ITEMS = 8  # number, and then each item of one batch
+MORE = 9  # number; the reader has begun the oldest batch for which no MORE has been sent
 
 Record = tuple[Any, ...]
 

@@ -96,7 +96,7 @@ class RemotePool(Forwarder):
 
     def room_in(self, part: RemotePart, handler: Handler) -> int:
         """Return how many messages the part may have in flight if the next is for this handler."""
-        if handler.reentrant or handler.batch_limit:
+        if handler.reentrant or handler.batch_limit or handler.is_stream:
             return max(part.proxy.window, part.size)
         if handler.is_async or self.blocking:
             return part.size
@@ -309,7 +309,7 @@ def _hand_back(cell: Cell, peer: Peer, numbers: dict[Message, int], answer: Repl
         except TypeError:  # it could come here, but cannot go back
             cell.mailbox.push(message)
             continue
-        jobs.append((numbers.get(message, 0), message.handler.name, payload))
+        jobs.append((numbers.get(message, 0), message.handler.wire_name, payload))
         if type(message) is not ReplyCore:  # an ask has its credit when the pool cancels it
             message.returned(None)
     cell.reschedule()

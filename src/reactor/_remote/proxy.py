@@ -237,7 +237,7 @@ class Proxy(Forwarder):
                     deadline = link.deadline_for_peer(reply.deadline - self.thread.clock())
             else:
                 reply.succeed(None)  # a send that was still in line when a stop sent everything
-        name = message.handler.name
+        name = message.handler.wire_name
         flow, key = self.flow if number else self.tell_flow, self.packed_key
         record: Record = self.operation, flow, self.ident, key, name, payload, number, deadline
         if self.thread.tracer is not None:

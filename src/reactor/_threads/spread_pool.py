@@ -306,6 +306,7 @@ class PoolPart(PoolCell):
         if origin.is_ask:
             relay = ReplyCore(self.thread)
             relay.is_ask, relay.recipient, relay.deadline = True, self, origin.deadline
+            relay.stream = origin.stream
             self.shared_queue.relays[origin] = relay
             relay.subscribe(partial(self.report, relay, origin))
             message = relay

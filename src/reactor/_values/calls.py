@@ -25,13 +25,18 @@ from reactor._values.signatures import (
 )
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+GENERATED = (
+    *(abc.Iterable, abc.Iterator, abc.Generator),
+    *(abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator),
+)
 
 
 class CallCodecs:
     """Reads a method's annotations, and makes the codecs of its arguments and its result.
 
     `names` and `types` are of the positional parameters after `self`, with `*args` as the last. For
-    a batch handler, the codecs are those of one item and one result.
+    a batch handler, the codecs are those of one item and one result. For a generator, the result is
+    one item.
     """
 
     def __init__(
@@ -68,6 +73,10 @@ class CallCodecs:
         result = _awaited(
             self.resolved(annotations, annotations.signature.return_annotation, "return")
         )
+        body = inspect.unwrap(method)
+        self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+        if self.is_generator:
+            result = _yielded(result)
         if is_batch:
             wanted = [_item_of(each) for each in wanted]
             result = either(_item_of(result), None)
@@ -135,6 +144,8 @@ class CallCodecs:
     def refusal(self, name: str, error: Refusal, action: str) -> TypeError:
         """Return the error for the parameter `name`, or for the result if that is "return"."""
         subject = "the result" if name == "return" else f"the argument {name!r}"
+        if name == "return" and self.is_generator:
+            subject = "an item"
         message = f"{subject} of {self.label} cannot be {action}: {error}"
         if name in self.missing:
             message += f". Its annotation has {self.missing[name]}, which only a type checker knows"
@@ -147,6 +158,13 @@ def _awaited(annotation: Annotation) -> Annotation:
     if get_origin(annotation) in (abc.Awaitable, abc.Coroutine) and get_args(annotation):
         return get_args(annotation)[-1]
     return annotation
+
+
+def _yielded(annotation: Annotation) -> Annotation:
+    """Return the type of a generator's items. A decorator may have given it another result."""
+    if (get_origin(annotation) or annotation) not in GENERATED:
+        return annotation
+    return next(iter(get_args(annotation)), Any)
 
 
 def _item_of(annotation: Annotation) -> Annotation:

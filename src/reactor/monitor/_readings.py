@@ -127,6 +127,11 @@ def _of_method(method: meter.MethodMeter) -> Iterator[Metric]:
     yield _seconds("reactor_handler_seconds", text, method.durations, **labels)
     text = "From sending a message to the start of its handler; sampled."
     yield _seconds("reactor_mailbox_wait_seconds", text, method.waits, **labels)
+    if method.streams_opened:
+        count = method.streams_opened - method.streams_closed
+        yield gauge("reactor_streams", "Generators that have not ended.", count, **labels)
+        text = "Items that generators have sent."
+        yield counter("reactor_stream_items_total", text, method.stream_items, **labels)
 
 
 def _of_traffic(actor: str, traffic: meter.Traffic) -> Iterator[Metric]:

@@ -137,7 +137,10 @@ class CallChecks(Generic[A]):
         self._key = key
 
     def answer(self, method: Callable[..., object], function: Callable[..., object]) -> None:
-        """Answer with `function(*args, **keywords)` from now on, in place of None."""
+        """Answer with `function(*args, **keywords)` from now on, in place of None.
+
+        For a generator, the function returns an iterable of the stream's items, plain or async.
+        """
         self._answers[self._key, method.__name__] = function
 
     def receive(self, *, timeout: float = 3) -> Reply[Call]:

@@ -74,6 +74,11 @@ cdef class ActorCell(Cell):
     cdef start_pooled_task(self, TaskDriver driver, Message message)
     @cython.final
     cdef suspend(self, Message message, task, bint exclusive)
+    @cython.final
+    cdef int add_overlapping(self, Message message) except -1
+    @cython.final
+    cdef int remove_overlapping(self, Message message) except -1
+    cdef make_current(self, Message message)
     cdef report_slow(self, Handler handler, double start)
     cdef bint report_if_slow(self, Handler handler, double seconds) except -1
     @cython.final

@@ -15,6 +15,7 @@ Every handler ends with `release`, and then `handler_returned` or `handler_faile
 - At most one exclusive handler is active. It is `current`, and the cell is `busy` meanwhile.
 - A handler that is not exclusive is `current` only until it first suspends. It is then in
   `overlapping`, and others may begin.
+- A stream's handler is `current` in its turns, and in `overlapping` between them; see `streams`.
 - Each suspended handler is in its thread's `suspended`, under its Task.
 
 Only the cell's own thread may use it, apart from `is_calling_on_other_thread`, `leave_if_forked`
@@ -371,7 +372,7 @@ class ActorCell(Cell):
 
     def call(self, handler: Handler, message: Message) -> object:
         """Return the handler's result, or `SUSPENDED` if that will come later."""
-        if self.extras is not None and self.extras.worker is not None:
+        if self.extras is not None and self.extras.worker is not None and not handler.is_stream:
             job = self.extras.worker.submit(
                 message, message.context, handler.function, self.instance, message.arguments()
             )
@@ -381,7 +382,7 @@ class ActorCell(Cell):
             value = self.call_in_hook_task(self.extras.hook_task, message)
             if value is not ABSENT:
                 return value
-        if self.offloads_next:
+        if self.offloads_next and not handler.is_stream:
             message.runner = self
             return self.suspend(message, self.offload(message), True)
         if not handler.is_async:
@@ -493,14 +494,31 @@ class ActorCell(Cell):
         if message.handler.cancellable:
             cancelling.watch_askers(message)
         if not exclusive:
-            if self.overlapping is None:
-                self.overlapping = {}
-                self.has_overlapping = True
-            self.overlapping[message] = None
-            self.reentered += message.handler.reentrant
-            self.busy = False
-            self.current = None
+            self.add_overlapping(message)
         return SUSPENDED
+
+    def add_overlapping(self, message: Message) -> None:
+        """Let other handlers begin beside the `current` one."""
+        if self.overlapping is None:
+            self.overlapping = {}
+            self.has_overlapping = True
+        self.overlapping[message] = None
+        self.reentered += message.handler.reentrant
+        self.busy = False
+        self.current = None
+
+    def remove_overlapping(self, message: Message) -> None:
+        del self.overlapping[message]  # type: ignore[union-attr]
+        self.reentered -= message.handler.reentrant
+        if not self.overlapping:
+            self.overlapping = None
+            self.has_overlapping = False
+
+    def make_current(self, message: Message) -> None:
+        """Undo `add_overlapping`, for a stream whose turn has come. The cell must not be busy."""
+        self.remove_overlapping(message)
+        self.busy = True
+        self.current = message
 
     def report_slow(self, handler: Handler, start: float) -> None:
         # Time that was already logged for a hand-off within this handler does not count again.
@@ -522,11 +540,7 @@ class ActorCell(Cell):
             self.busy = False
             self.current = None
         elif self.overlapping is not None:
-            del self.overlapping[message]
-            self.reentered -= message.handler.reentrant
-            if not self.overlapping:
-                self.overlapping = None
-                self.has_overlapping = False
+            self.remove_overlapping(message)
         if message.runner is not None:
             if message.task is not None:
                 del self.thread.handler_tasks.suspended[message.task]

@@ -34,6 +34,7 @@ class BlockingCall:
         self.seconds = 0.0
         self.value: object = None
         self.error: BaseException | None = None
+        self.on_done: Callable[[], object] | None = None  # for a part of a stream
 
     def cancel(self) -> bool:
         return True  # a thread cannot be interrupted, but it may yet finish by itself
@@ -99,6 +100,8 @@ class BlockingThread:
             self._count(-1)
             self._cell.worked += job.seconds
             self._cell.on_task_done(job)
+        if job.on_done is not None:
+            job.on_done()
 
     def _serve(self) -> None:
         affinity.restore(self._cores)

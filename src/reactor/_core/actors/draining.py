@@ -76,6 +76,8 @@ class Drain:
             elif isinstance(cell, Cell):  # it may have forwarded messages
                 self.active[cell] = None
         for task, message in self.thread.handler_tasks.suspended.items():
+            if message.handler.is_stream:  # it is work only while a tracked handler reads it
+                continue
             self.earlier.append((message, task))
             if isinstance(task, Task):  # else another thread is in that context
                 chain = Chain((self.step_of(message.runner, message),))  # type: ignore[arg-type]
@@ -235,7 +237,7 @@ class Drain:
         """Whether a tracked handler, start or stop, or an earlier handler, has yet to end."""
         message: Message
         for message in self.thread.handler_tasks.suspended.values():
-            if type(message.context.get(MARK)) is Chain:
+            if type(message.context.get(MARK)) is Chain and not message.handler.is_stream:
                 return True
         for cell, mark in list(self.causes.items()):
             if not is_starting_or_stopping(cell):

@@ -7,10 +7,10 @@ cdef class Absent:
 
 @cython.final
 cdef class Handler:
-    cdef readonly object name, method, function, cls, options, parameters
+    cdef readonly object name, wire_name, method, function, cls, options, parameters
     cdef frozenset keywords
     cdef bint has_timeout
-    cdef readonly bint is_async, exclusive, reentrant, cancellable, is_hook
+    cdef readonly bint is_async, is_stream, exclusive, reentrant, cancellable, is_hook
     cdef readonly long priority, batch_limit
     cdef bint suspends, is_metered
     cdef double seconds, sampled_at
@@ -23,7 +23,7 @@ cdef class ActorType:
     cdef readonly object cls, cell_type, constructor
     cdef readonly Handler on_start, on_stop, on_terminated
     cdef bint waits_for_batches
-    cdef dict by_name, messages, own_calls
+    cdef dict by_name, messages, own_calls, streams
 
     @cython.locals(handler=Handler)
     cpdef Handler resolve(self, method)

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., object])
 Wrapper = Callable[["Handler", Callable[..., object]], Callable[..., object]]
+# Makes the async handler that serves a stream from a generator function.
+StreamAdapter = Callable[[Callable[..., object]], Callable[..., object]]
+
+# Ends the name by which another process asks for a stream. So a node on which the method is no
+# generator refuses the call, and does not answer with an empty stream.
+STREAM_MARK = "*"
 
 
 class Absent:
@@ -71,6 +77,12 @@ class Extension:
         self, cls: type, name: str, method: Callable[..., object], reentrant: bool
     ) -> Callable[..., object]:
         """Return what to call in place of a handler or a hook, with the same arguments."""
+        return method
+
+    def wrap_generator(
+        self, cls: type, name: str, method: Callable[..., object], reentrant: bool
+    ) -> Callable[..., object]:
+        """Do as `wrap` does, for the method of a stream. The call must return a generator."""
         return method
 
     def entity_limits(self, system: Any, cls: type) -> tuple[float | None, int | None]:
@@ -124,6 +136,7 @@ class Handler:
         exclusive: bool = True,
         is_hook: bool = False,
         cls: type | None = None,
+        as_stream: StreamAdapter | None = None,
     ) -> None:
         self.options = options = options_of(method)
         if options.retry is not None and cls is not None and not extension_of(cls).stores_state:
@@ -135,9 +148,17 @@ class Handler:
         self.name = name
         self.method = method
         self.cls = cls
-        self.function = (
-            method if cls is None else extension_of(cls).wrap(cls, name, method, reentrant)
-        )
+        self.is_stream = as_stream is not None
+        self.wire_name = name + STREAM_MARK if self.is_stream else name
+        if cls is None:
+            self.function = method
+        elif as_stream is None:
+            self.function = extension_of(cls).wrap(cls, name, method, reentrant)
+        else:
+            self.function = as_stream(
+                extension_of(cls).wrap_generator(cls, name, method, reentrant)
+            )
+            self.options = options._replace(cancellable=False)  # a stream sees to that itself
         self.is_async = inspect.iscoroutinefunction(self.function)
         if self.is_async:
             self.function = as_async_def(self.function)
@@ -187,7 +208,8 @@ class ActorType:
         self.cls = cls
         self.cell_type = cell_type
         self.constructor = Parameters(f"{cls.__name__}.__init__", cls.__init__)  # type: ignore[misc]
-        self.by_name: dict[str, Handler] = {}
+        self.by_name: dict[str, Handler] = {}  # by `wire_name`
+        self.streams: dict[object, Handler] = {}  # as `messages`, for generators
         self.messages: dict[object, Handler] = {}
         self.own_calls: dict[object, Handler] = {}  # for timers, which may call private methods
         self.waits_for_batches = False  # until a method with `wait=` is first sent
@@ -213,10 +235,7 @@ class ActorType:
         if handler is None:
             handler = self.resolve_own(method)
             if handler.name.startswith("_"):
-                raise TypeError(
-                    f"{self.cls.__name__}.{handler.name} is private; "
-                    "only a public method is a message"
-                )
+                raise _private_error(self.cls, handler.name)
             if method in self.own_calls:
                 self.messages[method] = handler
         return handler
@@ -232,19 +251,50 @@ class ActorType:
 
     def learn(self, method: object) -> Handler:
         """Check a method that is named for the first time, and return its override's handler."""
-        actor, name = self.cls.__name__, name_of(self.cls, method)
-        if method in _built_in or _is_hook(self.cls, name):
-            raise TypeError(f"{actor}.{name} is a hook or a built-in method, not a message")
+        name = self.message_name(method)
         function = method_named(self.cls, name)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if _is_generator(function):
+            label = f"{self.cls.__name__}.{name}"
             raise TypeError(
-                f"{actor}.{name} is a generator, whose body would run outside the actor"
+                f"{label} is a generator, which has items and no result; write"
+                f" `async for item in ref.stream({label}, ...)`"
             )
         handler = self.by_name.get(name)  # one per name, as a batch needs the same handler
         if handler is None or handler.method is not function:
             if options_of(function).batch_wait:
                 self.waits_for_batches = True
             handler = self.by_name[name] = Handler(name, function, cls=self.cls)
+        return handler
+
+    def message_name(self, method: object) -> str:
+        name = name_of(self.cls, method)
+        if method in _built_in or _is_hook(self.cls, name):
+            label = f"{self.cls.__name__}.{name}"
+            raise TypeError(f"{label} is a hook or a built-in method, not a message")
+        return name
+
+    def resolve_stream(self, method: object, as_stream: StreamAdapter) -> Handler:
+        """As `resolve`, for the generator of a stream, which may be within a decorator."""
+        handler = self.streams.get(method) if callable(method) else None
+        if handler is not None:
+            return handler
+        name = self.message_name(method)
+        label, function = f"{self.cls.__name__}.{name}", method_named(self.cls, name)
+        if name.startswith("_"):
+            raise _private_error(self.cls, name)
+        if not _makes_generator(function):
+            raise TypeError(
+                f"{label} is no generator, as it has no `yield`; for its one result, write"
+                f" `await ref.ask({label}, ...)`"
+            )
+        if options_of(function).batch_limit:
+            raise TypeError(f"{label} is a generator, so it cannot be a batch handler")
+        handler = self.by_name.get(name + STREAM_MARK)
+        if handler is None or handler.method is not function:
+            handler = Handler(name, function, cls=self.cls, as_stream=as_stream)
+            self.by_name[handler.wire_name] = handler
+        if method is function or not is_made_on_access(self.cls, name):
+            self.streams[method] = handler
         return handler
 
     def require_no_loop(self, option: str) -> None:
@@ -275,6 +325,19 @@ def wrap_all(base: type, wrapper: Wrapper | None) -> None:
 
 def extension_of(cls: type) -> Extension:
     return getattr(cls, "__extension__", PLAIN)
+
+
+def _makes_generator(function: Callable[..., object]) -> bool:
+    """Whether a method can be streamed: it is a generator function, or a decorator of one."""
+    return _is_generator(inspect.unwrap(function, stop=_is_generator))
+
+
+def _is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _private_error(cls: type, name: str) -> TypeError:
+    return TypeError(f"{cls.__name__}.{name} is private; only a public method is a message")
 
 
 def _is_hook(cls: type, name: str) -> bool:

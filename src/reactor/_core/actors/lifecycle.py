@@ -6,7 +6,8 @@ cancel a stop half way.
 
 A stop goes in this order:
 
-1. The cell refuses new messages, finishes any steps in progress, and handles what is queued.
+1. The cell refuses new messages, ends its streams, finishes any steps in progress, and handles what
+   is queued.
 2. It releases its resources, such as channels, and waits for its overlapping handlers.
 3. Its tasks are cancelled and awaited, its timers and watches end, and its children stop, newest
    first. The tasks end ahead of step 2 if no handler or client is left that could need them.
@@ -61,7 +62,13 @@ def children_of(cell: BaseCell) -> list[BaseCell]:
 
 
 def advance(cell: BaseCell) -> None:
-    """Take the cell's next step. After the last, begin a restart that has waited for it."""
+    """Take the cell's next step. After the last, begin a restart that has waited for it.
+
+    The cleanup of a stream's generator comes first, whether or not the cell has steps.
+    """
+    streams = None if cell.supervision_state is None else cell.supervision_state.streams
+    if streams is not None and streams.give_turn():
+        return
     if cell.steps is not None and next(cell.steps, True):
         cell.end_steps()
         if cell.supervision_state is not None and (actor := cell.as_actor()) is not None:
@@ -84,6 +91,7 @@ def restart(cell: ActorCell, error: BaseException, delay: float) -> None:
     if supervision_state.restart is None and cell.lifecycle_state < STOPPING:
         metering.count_restart(cell.thread, cell.kind.cls)
         supervision_state.restart = PendingRestart(error, delay, _grace_from_now(cell))
+        _end_streams(cell)
         restart_if_due(cell)
 
 
@@ -102,6 +110,7 @@ def passivate(cell: ActorCell, steps: Iterator[None] | None = None) -> None:
     """
     if steps is None:
         steps = passivation_steps(cell)
+    _end_streams(cell)
     if cell.steps is not None:
         cell.replace_steps(_passivating_after(cell, cell.steps, steps))
     elif cell.lifecycle_state != STOPPED:
@@ -142,6 +151,7 @@ def stop(cell: BaseCell, grace: float, waiter: ReplyCore | None = None) -> None:
     supervision_state.grace.shorten(grace)
     if cell.thread.drain is not None:
         cell.thread.drain.note_cause(cell)
+    _end_streams(cell)
     cell.began_to_stop()
     cell.wake()
 
@@ -152,6 +162,12 @@ def drained(cell: BaseCell) -> None:
         _end(cell)
     elif not cell.busy:  # else the handler may yet unstash, or crash
         cell.begin_steps(STOPPING, _stopping(cell))
+
+
+def _end_streams(cell: BaseCell) -> None:
+    """Fail the open streams at once. They may be endless, so waiting would use up the grace."""
+    if cell.supervision_state is not None and cell.supervision_state.streams is not None:
+        cell.supervision_state.streams.end_all()
 
 
 def _grace_from_now(cell: BaseCell) -> Grace:

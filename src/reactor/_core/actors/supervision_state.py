@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from reactor._core.messaging.message import ReplyCore
     from reactor._core.messaging.outboxes import Outbox
     from reactor._core.scheduling.timers import Timers
+    from reactor._core.streams.producer import OpenStreams
 
 
 class Crash(NamedTuple):
@@ -124,6 +125,7 @@ class SupervisionState:
     watching: dict[object, list[Watch]] | None = None  # this actor's watches of others, by `Ref`
     former_name: object = None  # never read; see `BaseCell.free_name`
     outbox: Outbox | None = None  # for its hooks, if it was spawned under an open outbox
+    streams: OpenStreams | None = None  # which a stop, a restart or a move must end
 
     def cause(self) -> BaseException | None:
         """Return the crash that is stopping or restarting the actor, if there is one."""

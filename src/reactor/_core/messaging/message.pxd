@@ -71,6 +71,7 @@ cdef class ReplyCore(Message):
     cdef int state
     cdef double deadline
     cdef object value, timer, unclaimed, steps, origin
+    cdef readonly object stream
     cdef Waiter waiter
     cdef list more_waiters, callbacks
 

@@ -35,6 +35,7 @@ from reactor._core.scheduling.wakeups import TaskWaiter, Waiter, Wakeup, cancell
 if TYPE_CHECKING:
     from reactor._core.actors.cell import Cell
     from reactor._core.messaging.long_waits import WaitEntry
+    from reactor._core.streams.receiver import ItemReceiver
 
 PENDING, SUCCEEDED, FAILED = 0, 1, 2  # a new reply is blank, and so pending
 SAMPLING = meter.process_sampling()
@@ -202,6 +203,7 @@ class ReplyCore(Message):
     callbacks: list[Callable[[], object]] | None  # Reactor's own, which `finish` itself calls
     unclaimed: UnseenFailure | None  # set by `fail`, but not for a refusal or a timeout
     origin: Message | None  # another node's tell that had to wait for room, and travels as this
+    stream: ItemReceiver | None  # where the items go, if it is the ask of a stream
     steps: Generator[object, None, object] | None  # set when a Task drives it as its coroutine
 
     def __init__(self, thread: ActorThread) -> None:

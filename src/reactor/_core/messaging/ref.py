@@ -6,7 +6,7 @@ The methods that run are those of `RefCore`.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -22,6 +22,7 @@ from typing import (
 from reactor._core.actors import mistakes
 from reactor._core.messaging.refcore import RefCore, accept_keywords, class_of
 from reactor._core.messaging.reply import Reply
+from reactor._core.streams.reading import ReplyStream, open_stream
 
 A_co = TypeVar("A_co", covariant=True)
 P = ParamSpec("P")
@@ -37,6 +38,28 @@ class Ref(RefCore, Generic[A_co]):
 
     def __init__(self, *args: object) -> None:
         raise TypeError("a Ref comes from spawn, pool, entities or lookup")
+
+    @overload
+    def stream(
+        self,
+        method: Callable[Concatenate[A_co, P], AsyncIterable[R]],
+        /,
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> ReplyStream[R]: ...
+
+    @overload
+    def stream(
+        self,
+        method: Callable[Concatenate[A_co, P], Iterable[R]],
+        /,
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> ReplyStream[R]: ...
+
+    def stream(self, method: object, /, *args: object, **keywords: object) -> ReplyStream[Any]:
+        """Queue a call of a generator, plain or async, and return its items for `async for`."""
+        return open_stream(self, method, args, keywords)
 
     if TYPE_CHECKING:
 

@@ -32,6 +32,8 @@ def stash_current_message(cell: ActorCell) -> None:
     message = own_message(cell)
     if message is None or message.handler.is_hook or type(message) is MessageBatch:
         raise RuntimeError("only a handler can stash, and only its own single message")
+    if message.handler.is_stream:
+        raise RuntimeError("a generator cannot stash its message, as its items would be repeated")
     if cell.stash is not None and len(cell.stash) >= cell.mailbox.bound():
         cell.own_extras().stash = system_messages.still_wanted(cell.stash)
     if cell.stash is not None and len(cell.stash) >= cell.mailbox.bound():

@@ -34,7 +34,7 @@ cdef class Timings:
 @cython.final
 cdef class MethodMeter:
     cdef readonly object actor, method
-    cdef readonly long long messages, errors
+    cdef readonly long long messages, errors, streams_opened, streams_closed, stream_items
     cdef readonly Timings durations, waits
 
 

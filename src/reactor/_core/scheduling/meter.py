@@ -80,6 +80,7 @@ class MethodMeter:
         self.actor = actor
         self.method = method
         self.messages = self.errors = 0
+        self.streams_opened = self.streams_closed = self.stream_items = 0
         self.durations = Timings()
         self.waits = Timings()
 
