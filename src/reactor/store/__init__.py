@@ -12,8 +12,10 @@ from reactor.store._errors import (
     Conflict,
     Fenced,
     ProcessDied,
+    ResultDeleted,
     StoreError,
     StoreInUse,
+    TokenReused,
 )
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.migration import LetterCall
@@ -34,10 +36,12 @@ __all__ = [
     "Letter",
     "LetterCall",
     "ProcessDied",
+    "ResultDeleted",
     "Retry",
     "Storage",
     "Store",
     "StoreError",
     "StoreInUse",
     "Table",
+    "TokenReused",
 ]

@@ -51,6 +51,18 @@ class ProcessDied(Exception):
     __module__ = "reactor.store"
 
 
+class TokenReused(StoreError, ValueError):
+    """The token of `once` has been used for another method or other arguments. Nothing has run."""
+
+    __module__ = "reactor.store"
+
+
+class ResultDeleted(StoreError):
+    """A call through `once` has taken effect earlier, and its result has gone with the state."""
+
+    __module__ = "reactor.store"
+
+
 class ChangedOutside(StoreError):
     """A write has not found the version that it expected."""
 

@@ -22,13 +22,17 @@ from reactor.store._commit.engine import Engine, Source
 from reactor.store._commit.transactions import Transaction
 from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._commit.workers import SERVER_NAME, RemoteSource, StoreServer
+from reactor.store._entities import listing
 from reactor.store._entities.actor import DurableActor
 from reactor.store._errors import StoreError, copy_of
+from reactor.store._expiry.expirer import Expirer
+from reactor.store._expiry.lifetimes import Lifetime
 from reactor.store._letters import failed, letter_rows
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.scheduler import LetterScheduler
 from reactor.store._storage import POSTGRESQL, Storage
 from reactor.store._tables import key_encoding
+from reactor.store._tables.key_ranges import Prefix, scanned_range
 from reactor.store._tables.records import Migration, TableSchema
 from reactor.store._tables.table import Table
 
@@ -66,6 +70,8 @@ class Store:
         self._scheduler: LetterScheduler | None = None
         self._server: Ref[StoreServer] | None = None  # in a worker, once it has been looked up
         self._classes: dict[str, type] = {}  # the classes of entities, by table
+        self._lifetimes: dict[type, Lifetime] = {}  # of the classes that have `expire_after`
+        self._expirer: Expirer | None = None
         self._local = threading.local()  # has each thread's `CommitWaiters`
 
     def table(
@@ -142,6 +148,25 @@ class Store:
         waiters = self._waiters()
         await waiters.wait_until_stored(waiters.source.request_flush())
 
+    def scan(
+        self,
+        cls: type[DurableActor[T]],
+        prefix: Prefix | None = None,
+        start: object = None,
+        stop: object = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[tuple[Any, T]]:
+        """Yield the keys and committed states of a class's entities in key order, waking none.
+
+        The keys are those from `start` up to but without `stop`, and with `prefix` only the
+        strings, bytes or tuples that begin with it. Each state is a copy.
+        """
+        if not (isinstance(cls, type) and issubclass(cls, DurableActor)):
+            raise TypeError(f"scan takes a subclass of DurableActor, got {cls!r}")
+        schema = cls.__extension__.schema_of(cls)
+        low, high = scanned_range(prefix, start, stop, limit)
+        return listing.states_between(self, schema, self._lifetime_of(cls), low, high, limit)
+
     async def letters(self, cls: type[DurableActor[Any]]) -> AsyncIterator[Letter]:
         """Yield the pending tells and reminders of the class's entities, then the failed ones."""
         for kind in (TELLS, REMINDERS, FAILED):
@@ -203,7 +228,20 @@ class Store:
             return cls._reactor_table
         return None
 
-    def _register(self, cls: type, table: str) -> None:
+    def _lifetime_of(self, cls: type[DurableActor[Any]]) -> Lifetime | None:
+        seconds = cls._reactor_expire_after
+        if seconds is not None and cls not in self._lifetimes:
+            lifetime = Lifetime(self._clock, seconds, self._cluster is not None)
+            self._lifetimes.setdefault(cls, lifetime)
+        return self._lifetimes.get(cls)
+
+    def _time_of_write(self, table: str) -> float:
+        """Return the time for a row that will expire. In virtual time, tell the expirer of it."""
+        if self._clock.loop is not None and self._expirer is not None:
+            self._expirer.scheduler.post(self._expirer.note_write, table)
+        return self._clock.time()
+
+    def _register(self, cls: type[DurableActor[Any]], table: str) -> None:
         """Reserve a table for a class of entities, and begin to deliver their letters."""
         other = self._classes.setdefault(table, cls)
         if other is not cls:
@@ -211,8 +249,10 @@ class Store:
                 f"{other.__module__}.{other.__qualname__} has the table {table!r} already;"
                 f' give {cls.__name__} another, as class {cls.__name__}(..., table="name")'
             )
-        if self._scheduler is not None:
+        lifetime = self._lifetime_of(cls)
+        if self._scheduler is not None and self._expirer is not None:
             self._scheduler.post(self._scheduler.register, table, self._system, cls)
+            self._scheduler.post(self._expirer.register, table, cls, lifetime)
         else:
             Context().run(self._find_server().tell, StoreServer.register, cls)
 
@@ -239,7 +279,13 @@ class Store:
         engine = self._engine
         assert engine is not None
         abandoned = await engine.request("take", table, list(shards), token, list(spared))
+        for cls, lifetime in self._lifetimes.copy().items():
+            if cls is self._classes.get(table):
+                lifetime.undated = self._clock.time()
         self._claims().add(table, shards, token, spared)
+        if self._expirer is not None:
+            own = {claim.token for claim in self._claims().held(table)}
+            self._expirer.take_over(table, shards, own.issuperset(spared))
         if self._scheduler is not None:
             self._scheduler.take_over(table, set(shards), set(abandoned))
 
@@ -304,6 +350,7 @@ class Store:
         if self._engine is not None:
             self._scheduler = LetterScheduler(self._engine, asyncio.get_running_loop())
             self._checkpoints = self._new_checkpoints(self._engine, self._scheduler)
+            self._expirer = Expirer(self, self._engine, self._scheduler)
             self._checkpoints.meter.report_to(self._system.monitor)
             if self._cluster is None and not self._system.processes:  # else time is not ours alone
                 self._clock.attach(self._scheduler.loop, self._checkpoints.is_busy)

@@ -24,7 +24,9 @@ from reactor._values.trees import as_key
 from reactor.cli._store import retry
 from reactor.store._backends import base, paging
 from reactor.store._backends.base import (
+    ENTITIES,
     FAILED,
+    KEPT,
     KINDS,
     REMINDERS,
     TELLS,
@@ -99,7 +101,7 @@ def _retry(storage: Storage, names: list[str]) -> int:
 
 
 def _chosen(tables: list[tuple[str, int]], names: list[str]) -> dict[str, int]:
-    hidden = f"{base.SUSPECTS}:", base.REQUESTS
+    hidden = f"{base.SUSPECTS}:", f"{base.BOOKMARKS}:", base.REQUESTS
     tables = [each for each in tables if not each[0].startswith(hidden)]
     known = {table.split(":", 1)[1] for table, _ in tables}
     for name in names:
@@ -156,6 +158,10 @@ def _line_of(table: str, row: ScannedRow) -> dict[str, object]:
     if kind in LETTERS:
         line |= {"id": key_encoding.decode(row[0], end)[0], "due": row[4]}
         line["id"] = line["id"] if kind == REMINDERS else str(line["id"])  # jq would round it
+    elif kind == KEPT:
+        line["id"] = str(key_encoding.decode(row[0], end)[0])
+    if kind not in LETTERS and row[4] is not None:
+        line["changed"] = row[4]
     try:
         typed_key, data = split_typed_key(row[3])
         keyed = {} if typed_key is None else {"typed_key": _tagged(typed_key)}
@@ -230,13 +236,18 @@ def _change_from(line: object) -> Change:
     if not isinstance(line, dict):
         raise ValueError("each line must be one JSON object")
     kind, name, version = line["kind"], line["table"], line.get("version", 1)
-    if kind not in KINDS:
-        raise ValueError(f"kind must be one of {', '.join(KINDS)}")
+    if kind not in (*KINDS, KEPT):
+        raise ValueError(f"kind must be one of {', '.join(KINDS)}, {KEPT}")
     check_table(name, version)
     key, due = key_encoding.encode(as_key(line["key"])), None
     if kind in LETTERS:
         key += key_encoding.encode(_letter_id(kind, line["id"]))
-        due = None if kind == FAILED else _due(line["due"])
+        due = None if kind == FAILED else _time("due", line["due"])
+    elif kind == KEPT:
+        key += key_encoding.encode(UUID(str(line["id"])))
+        due = _time("changed", line["changed"])
+    elif kind == ENTITIES and "changed" in line:
+        due = _time("changed", line["changed"])
     if "corrupt" in line:
         data = line["corrupt"]
     else:
@@ -259,7 +270,7 @@ def _letter_id(kind: str, given: object) -> str | int:
     return int(str(given))
 
 
-def _due(given: object) -> float:
+def _time(name: str, given: object) -> float:
     if not (type(given) is int or type(given) is float) or not abs(given) <= sys.float_info.max:
-        raise ValueError(f"due must be a finite number of seconds since 1970, got {given!r}")
+        raise ValueError(f"{name} must be a finite number of seconds since 1970, got {given!r}")
     return float(given)

@@ -27,6 +27,10 @@ KINDS = ENTITIES, RECORDS, TELLS, REMINDERS, FAILED = (
     "reminder",
     "failed",
 )
+KEPT = "once"  # the results that `once` keeps
+BOOKMARKS = "bookmark"  # how far a class's rows have been given a time; not user data
+# In these kinds a row's time is that of its last change, and not when a letter is due.
+DATED = f"{ENTITIES}:", f"{KEPT}:"
 SUSPECTS = "suspect"  # notes on letters that may have killed a process; not user data
 REQUESTS = "request:retry"  # the table of failed letters that `reactor store retry` has marked
 

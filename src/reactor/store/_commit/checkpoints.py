@@ -422,6 +422,32 @@ class Checkpoints:
         stop = self.backend.key_after(table, start, WALK_WINDOW) or key_encoding.PAST
         return self.backend.due_between(table, start, stop, until, limit), stop
 
+    def delete_due(
+        self,
+        table: str,
+        keys: dict[bytes, OwnedShard | None],
+        after: float,
+        until: float,
+        limit: int,
+    ) -> tuple[int, CommitBatch | None]:
+        """Delete those of the rows that are still on this page of `due`, each under its claim.
+
+        Returns how many there were, and the batch to wait for. As with `commit_if`, no batch is
+        being written, so a row that an entity has just replaced is seen and left alone.
+        """
+        engine, count, batch = self.engine, 0, None
+        by_claim: dict[OwnedShard | None, list[Change]] = {}
+        stored = {key for key, _ in self.backend.due(table, after, until, limit)[0]}
+        with engine.lock:
+            for key, claim in keys.items():
+                pending = engine.open.changes.get((table, key))
+                if key in stored if pending is None else (pending[DUE] or math.inf) <= until:
+                    by_claim.setdefault(claim, []).append([table, key, base.ANY, 0, 1, None, None])
+            for claim, changes in by_claim.items():
+                count += len(changes)
+                batch = engine.commit(changes, engine.epoch, None, claim)
+        return count, batch
+
     def commit_if(
         self, address: Address, version: int, changes: list[Change], claim: OwnedShard | None
     ) -> CommitBatch:

@@ -2,7 +2,7 @@ cimport cython
 
 cdef Py_ssize_t TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE, CHANGE_OVERHEAD
 cdef double FOR_EVER
-cdef object APPEND, CACHED, now
+cdef object APPEND, CACHED, DATED, now
 
 
 @cython.final
@@ -33,7 +33,7 @@ cdef class Source:
 cdef class Engine(Source):
     cdef readonly bint periodic
     cdef Py_ssize_t cache_size, backlog, cached_bytes, max_cached_bytes
-    cdef readonly object lock, cache, readers, wakeups
+    cdef readonly object lock, cache, readers, holds, wakeups
     cdef object acquire, release
     cdef public CommitBatch open, writing
     cdef public object sequence, refusal, on_letters

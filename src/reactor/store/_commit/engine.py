@@ -35,6 +35,7 @@ from reactor.store._commit.contention import ContentionQueues
 from reactor.store._commit.readers import Readers, Ticket
 from reactor.store._commit.reads import Request
 from reactor.store._errors import Conflict, StoreError, copy_of
+from reactor.store._expiry.holds import Holds
 from reactor.store._storage import Storage
 from reactor.store._tables import key_encoding
 from reactor.store._tables.order import KeyOrder
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 TABLE, KEY, EXPECTED, VERSION = base.TABLE, base.KEY, base.EXPECTED, base.VERSION
 SCHEMA, DATA, DUE = base.SCHEMA, base.DATA, base.DUE
-APPEND, CACHED = base.APPEND, f"{base.RECORDS}:"
+APPEND, CACHED, DATED = base.APPEND, f"{base.RECORDS}:", base.DATED
 LEAST_BACKLOG = 10_000  # changed records that the periodic mode holds, however small the cache
 # Writers wait while the open batch takes this much. The periodic mode may allow more.
 MAX_PENDING_BYTES = 16 * 2**20
@@ -160,6 +161,10 @@ class Source:
         """End a transaction that will not commit."""
         raise NotImplementedError
 
+    def hold(self, address: Address, is_held: bool) -> None:
+        """Begin or end an expiring entity's hold on its row, ahead of any later read."""
+        raise NotImplementedError
+
     def read(self, address: Address, ticket: Ticket | None) -> Awaitable[Row]:
         """Read one row. With a ticket, a later change to the row is a conflict for its holder."""
         raise NotImplementedError
@@ -198,6 +203,7 @@ class Engine(Source):
         self.writing: CommitBatch | None = None
         self.cache: OrderedDict[Address, Row] = OrderedDict()  # table rows, least recent first
         self.readers = Readers()
+        self.holds = Holds()
         self.sequence = 0  # the number of the last tell, which ends its key
         self.commits = 0  # how many have changed something, for metrics
         # While this is set, every commit raises a copy of it.
@@ -276,7 +282,8 @@ class Engine(Source):
             batch.changes[address] = change
             self.pending_bytes += _size_of(change)
         if change[DUE] is not None:
-            batch.letters.append((change[TABLE], change[KEY], change[DUE]))
+            if not change[TABLE].startswith(DATED):
+                batch.letters.append((change[TABLE], change[KEY], change[DUE]))
         elif may_be_cached:
             self.cache_row(address, row_of(change))
 
@@ -323,6 +330,10 @@ class Engine(Source):
     def give_up_right_of_way(self, ticket: Ticket) -> None:
         with self.lock:
             self.readers.unrank(ticket)
+
+    def hold(self, address: Address, is_held: bool) -> None:
+        with self.lock:
+            (self.holds.hold if is_held else self.holds.release)(address)
 
     # Reading
 

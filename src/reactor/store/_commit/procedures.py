@@ -74,6 +74,8 @@ async def attempt(
             await transaction.waiters.wait_for_capacity()
         if transaction.child_calls or transaction.journal is not None:
             await _wait_for_nested_calls(transaction)
+        if transaction.clearing is not None:
+            await transaction.clearing.prepare(transaction)
     except Exception as error:
         transaction.error = error
     except BaseException as error:

@@ -32,7 +32,7 @@ cdef class Transaction(Waiter):
     cdef public dict records, letters
     cdef readonly list effects
     cdef readonly set actions
-    cdef public object value, error, answer, claim, journal
+    cdef public object value, error, answer, claim, journal, clearing
     cdef public object outgoing, attributes, asks, turn, asking_turns, undoing, child_calls
 
     @cython.final

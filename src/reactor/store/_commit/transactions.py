@@ -31,7 +31,7 @@ from typing import TYPE_CHECKING, Any
 import reactor
 from reactor import Actor, Reply
 from reactor.extension import Answer, Ask, Outbox, Tell, outbox_variable
-from reactor.store._backends.base import APPEND, EXPECTED, TELLS, Address, Change
+from reactor.store._backends.base import APPEND, DUE, EXPECTED, TABLE, TELLS, Address, Change
 from reactor.store._commit import outboxes, side_effects
 from reactor.store._commit.engine import Source
 from reactor.store._commit.readers import Ticket
@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from reactor.store._commit.asks import AskingTurns, AskLog
     from reactor.store._commit.contention import Turn
     from reactor.store._commit.savepoints import Journal, Savepoint
+    from reactor.store._entities.erasure import Clearing
     from reactor.store._tables.order import KeyOrder
 
 RUNNING, COMMITTING, COMMITTED, ROLLED_BACK = range(4)
@@ -99,6 +100,7 @@ class Transaction(Waiter):
         self.asks: AskLog | None = None  # shared with the other tries of the same call
         self.journal: Journal | None = None  # from its first savepoint on
         self.has_undone_savepoint = False
+        self.clearing: Clearing | None = None  # set by `clear_state`
         # `use_tables` sets these three together.
         self.tables: TableUse | None = None
         self.ticket: Ticket | None = None
@@ -319,6 +321,10 @@ class Transaction(Waiter):
             raise BadRecord(f"{record} cannot be None")
         change = record.take_change()
         if change is not None:
+            if self.owner.lifetime is not None:
+                self.owner.changed_at = change[DUE] = self.waiters.store._time_of_write(
+                    change[TABLE]
+                )
             changes.append(change)
         elif self.may_share or self.effects is not None or type(self.value) not in IMMUTABLE:
             record.accept(record.known)  # go on with a copy, as other code may hold a part

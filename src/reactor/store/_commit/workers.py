@@ -138,6 +138,10 @@ class RemoteSource(Source):
     def give_up_right_of_way(self, ticket: Ticket) -> None:
         self._send(CommitBatch(), "give_up_right_of_way", ticket)
 
+    def hold(self, address: Address, is_held: bool) -> None:
+        self.wake()
+        self._send(CommitBatch(), "hold", address, is_held)
+
     def _ask(self, method: Callable[..., Awaitable[Report]], *args: object) -> Awaitable[Report]:
         """Ask the server in an empty context, so that the caller's transaction does not log it."""
         ask: Callable[..., Awaitable[Report]] = self.server.ask

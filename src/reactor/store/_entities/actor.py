@@ -6,6 +6,7 @@ import inspect
 import typing
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from types import EllipsisType
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from reactor import Actor, System
@@ -15,14 +16,18 @@ from reactor.extension import Extension, built_in, hook, key_of, own_call, retry
 from reactor.store._backends.base import ANY, ENTITIES, REMINDERS
 from reactor.store._commit import transactions
 from reactor.store._commit.side_effects import Unstash
+from reactor.store._entities import erasure
 from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._entities.handling import PlainHandler
 from reactor.store._entities.state import StateAttribute
+from reactor.store._errors import CommitUnknown, Fenced
+from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
 from reactor.store._letters import delivery, letter_rows, reminders, schedules
 from reactor.store._letters.current import LetterAttribute
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.migration import LetterCall
 from reactor.store._letters.schedules import Cron, Every
+from reactor.store._once import stamps, variants
 from reactor.store._retry import Retry
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import TableSchema
@@ -62,7 +67,7 @@ class Durability(Extension):
             if entity is not None and (own is not None or entity.pending or entity.actions):
                 return entity.stop(actor, own)
             if entity is not None:
-                entity.waiters.idle_states.remove(entity)
+                entity.release()
             return None
 
         async def run_hook(actor: DurableActor[S], *args: object) -> object:
@@ -77,6 +82,8 @@ class Durability(Extension):
             raise TypeError(f"{cls.__name__}.{name} is a transaction, so it cannot be reentrant")
         if method is DurableActor.deliver_letters:
             return delivery.deliver
+        if name == EXPIRE:
+            return method
         if name == "on_stop":
             return on_stop
         if name == "on_start":
@@ -91,6 +98,7 @@ class Durability(Extension):
         self, system: System, cls: type[DurableActor[Any]]
     ) -> tuple[float | None, int | None]:
         self.schema_of(cls)
+        variants.add_variants(cls, DurableActor)
         groups = system.threads * max(system.processes, 1)
         return IDLE, max(system.store._storage.cache // groups, 1)
 
@@ -116,6 +124,24 @@ class Durability(Extension):
     def drop_shards(self, system: System, cls: type[DurableActor[Any]], shards: list[int]) -> None:
         system.store._drop_shards(self.cluster_name(cls), shards)
 
+    def once_token(self, cls: type, token: object) -> bytes:
+        return stamps.encode_token(token)
+
+    def once_message(
+        self,
+        cls: type,
+        token: bytes,
+        name: str,
+        args: tuple[object, ...],
+        keywords: dict[str, object],
+        is_ask: bool,
+    ) -> tuple[Callable[..., object], bytes]:
+        variant, stamper = variants.sender_of(cls, DurableActor, name)
+        return variant, stamper.stamp(token, args, keywords, is_ask)
+
+    def is_failover(self, error: BaseException) -> bool:
+        return isinstance(error, Fenced | CommitUnknown)
+
 
 class DurableActor(Actor, Generic[S]):
     """An entity whose `state` is stored. Each handler is a transaction.
@@ -130,6 +156,7 @@ class DurableActor(Actor, Generic[S]):
     _reactor_table: ClassVar[str]
     _reactor_version: ClassVar[int] = 1
     _reactor_letter_version: ClassVar[int] = 1
+    _reactor_expire_after: ClassVar[float | None] = None
     _reactor_schema: ClassVar[TableSchema]  # set by `Durability.schema_of`
     _reactor_entity: Entity | None = None
 
@@ -145,9 +172,12 @@ class DurableActor(Actor, Generic[S]):
         table: str | None = None,
         version: int | None = None,
         letter_version: int | None = None,
+        expire_after: float | timedelta | EllipsisType | None = ...,
         **options: object,
     ) -> None:
         super().__init_subclass__(**options)
+        if expire_after is not ...:
+            cls._reactor_expire_after = check_expire_after(expire_after)
         cls.state = StateAttribute()  # type: ignore[assignment]  # hides any default
         cls._reactor_table = cls.__name__ if table is None else table
         cls._reactor_version = cls._reactor_version if version is None else version
@@ -217,11 +247,20 @@ class DurableActor(Actor, Generic[S]):
         transaction.write_letter((table, key), letter_rows.removed(table, key, ANY))
 
     @built_in
+    def clear_state(self) -> None:
+        """Delete the entity's record and its reminders at the commit.
+
+        The state is `initial_state()` from now on, and a change to it makes a new record.
+        """
+        erasure.clear(self, self._reactor_transaction("clear its state"))
+
+    @built_in
     def stash(self) -> None:
         """Stash the message as any actor does. A durable tell or a reminder cannot be stashed."""
         if entity_of(self).is_delivering:
             raise RuntimeError("a durable tell or a reminder cannot be stashed; raise to retry it")
         super().stash()
+        entity_of(self).stashes += 1
 
     @built_in
     def unstash(self) -> None:
@@ -250,13 +289,18 @@ class DurableActor(Actor, Generic[S]):
     def _reactor_has_hook(cls) -> bool:
         return cls.on_letter_failed is not DurableActor.on_letter_failed
 
+    def _reactor_transaction(self, what: str) -> transactions.Transaction:
+        """Return the entity's running transaction, or raise an error that it cannot do `what`."""
+        entity, transaction = entity_of(self), transactions.current(system_of(self).store)
+        if transaction is None or transaction.owner is not entity or not transaction.is_running():
+            raise RuntimeError(f"only a handler or a hook of the entity can {what}")
+        return transaction
+
     def _reactor_reminder(self, name: str) -> tuple[transactions.Transaction, str, bytes]:
         """Return the running transaction, and the table and key of the reminder's row."""
         if not isinstance(name, str):
             raise TypeError(f"a reminder's name must be a string, got {name!r}")
-        entity, transaction = entity_of(self), transactions.current(system_of(self).store)
-        if transaction is None or transaction.owner is not entity or not transaction.is_running():
-            raise RuntimeError("only a handler or a hook of the entity can change its reminders")
+        entity, transaction = entity_of(self), self._reactor_transaction("change its reminders")
         return (
             transaction,
             f"{REMINDERS}:{entity.schema.name}",
@@ -264,7 +308,13 @@ class DurableActor(Actor, Generic[S]):
         )
 
 
+async def _expire(actor: DurableActor[S]) -> None:
+    """The message `EXPIRE`. Its name is no identifier, so that no subclass can have it too."""
+    await entity_of(actor).erase_if_expired(actor)
+
+
 DurableActor.state = StateAttribute()  # type: ignore[misc]
+setattr(DurableActor, EXPIRE, _expire)
 
 
 def _check_letter_settings(cls: type[DurableActor[Any]]) -> None:

@@ -7,11 +7,14 @@ the fast path, for a plain handler that needs none of them.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from reactor._values import keys
 from reactor.extension import key_of, system_of
+from reactor.store._backends.base import KEPT
 from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.procedures import Redo, attempt, transact
 from reactor.store._commit.transactions import CURRENT, Transaction
@@ -19,6 +22,8 @@ from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._entities.handling import finish_message, refuse
 from reactor.store._entities.owner import STALE, Owner
 from reactor.store._errors import StoreError
+from reactor.store._expiry.loading import prepare_to_load
+from reactor.store._once.token_filter import TokenFilter
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import Record, TableSchema
 
@@ -37,6 +42,10 @@ class Entity(Owner):
         self.schema = schema
         self.key = key  # encoded
         self.is_delivering = False  # it is handling letters
+        self.kept_table = f"{KEPT}:{schema.name}"
+        self.tokens: TokenFilter | None = None  # from the first call through `once` after a load
+        self.stashes = 0  # how often it has stashed a message
+        self.erasures = 0  # how often it has found its state expired
         self.running_letter: RunningLetter | None = None
         # The id and the exception of the letter that failed last, for `on_letter_failed`.
         self.last_failure: tuple[str, BaseException] | None = None
@@ -49,7 +58,7 @@ class Entity(Owner):
                 await self.wait_for_recipients()
         source, may_wait = self.waiters.source, True
         while True:
-            if self.epoch != source.epoch or self.is_unloaded:
+            if self.needs_load():
                 await self.load(actor)
             elif may_wait and source.is_congested():
                 # Wait only once. The state may be unloaded meanwhile, and loading and waiting
@@ -59,27 +68,46 @@ class Entity(Owner):
             else:
                 return Transaction(self.waiters, self, actor)
 
-    async def load(self, actor: DurableActor[S]) -> None:
+    async def load(self, actor: DurableActor[S], may_save: bool = True) -> None:
         """Read the state, or make the initial one. Earlier commits are settled first."""
         await self.wait_for_commits()
         source = self.waiters.source
         was_stale, epoch = self.epoch != source.epoch, source.epoch
         self.epoch = STALE
+        if was_stale:  # another node may have kept results meanwhile
+            self.tokens = None
         # A state that was only unloaded keeps its claim, which it needs while its shard moves.
         if was_stale and source.claims is not None:
             self.claim = source.claims.claim_for(self.schema.name, self.key)
+        if self.lifetime is not None:
+            await prepare_to_load(self, self.lifetime, epoch)
         row = await source.read((self.schema.table, self.key), None)
         record = Record(self.schema, self.key, row)
         if record.value is None:
             record.start_from(actor)
+        if record.typed_key is None and type(key_of(actor)) not in keys.SIMPLE:
+            with contextlib.suppress(TypeError):  # a scan then gives the plain key
+                record.typed_key = keys.typed_tree(key_of(actor))
         self.record, self.epoch = record, epoch
         self.is_known_stored = self.is_unloaded = False
         # Store such a state in a transaction of its own, as even a handler that raises may
         # reveal a part of it.
-        if record.is_unsaved:
+        if record.is_unsaved and may_save:
             saving = Transaction(self.waiters, self, actor)
             saving.submit()
             saving.outcome()
+
+    async def erase_if_expired(self, actor: DurableActor[S]) -> None:
+        """Erase an expired state. Unlike a transaction, this stores no initial one in its place."""
+        if self.lifetime is not None and self.needs_load():
+            await self.load(actor, may_save=False)
+            self.is_unloaded = self.record is not None and self.record.is_unsaved
+
+    def release(self) -> None:
+        """Give up what the store keeps for the entity, which has stopped."""
+        self.waiters.idle_states.remove(self)
+        if self.lifetime is not None:
+            self.waiters.source.hold((self.schema.table, self.key), False)
 
     async def wait_for_recipients(self) -> None:
         """Wait until the entity's messages have room, unless a recipient is waiting for it."""
@@ -111,7 +139,7 @@ class Entity(Owner):
         args: tuple[object, ...],
         first: Transaction,
     ) -> object:
-        """Go on with the transaction `first`, whose plain method has returned an awaitable."""
+        """Go on with the transaction `first`, whose plain method has left something to await."""
         CURRENT.set(None)  # the context outlives this try; `attempt` sets it for each try
         args = (actor, *args)
         inputs = SavedInputs(method, args, has_run=True)
@@ -137,10 +165,13 @@ class Entity(Owner):
         """Run `on_stop` if the state was ever loaded, then wait for commits and async actions."""
         try:
             if on_stop is not None and self.record is not None:
+                if self.needs_load():  # an initial state must not take the place of a deleted one
+                    await self.load(actor, may_save=False)
+                    self.record.is_unsaved = self.record.is_unsaved and self.record.version != 0
                 await self.run_hook(actor, on_stop, ())
         finally:
             await self.wait_for_commits()
-            self.waiters.idle_states.remove(self)
+            self.release()
             if self.actions:
                 await asyncio.wait(self.actions)
 
@@ -156,7 +187,7 @@ def entity_of(actor: DurableActor[S]) -> Entity:
             name = cls.__name__
             raise TypeError(f"{name} is durable; reach it by system.entities({name})") from None
         schema = cls.__extension__.schema_of(cls)
-        entity = actor._reactor_entity = Entity(
-            system_of(actor).store._waiters(), schema, key_encoding.encode(key)
-        )
+        store = system_of(actor).store
+        entity = actor._reactor_entity = Entity(store._waiters(), schema, key_encoding.encode(key))
+        entity.lifetime = store._lifetime_of(cls)
     return entity

@@ -99,7 +99,8 @@ class PlainHandler:
             transaction.abandon(error)
             raise
         else:
-            if type(value) not in IMMUTABLE and inspect.isawaitable(value):
+            is_awaitable: bool = type(value) not in IMMUTABLE and inspect.isawaitable(value)
+            if is_awaitable or transaction.clearing is not None:
                 return entity.resume(actor, self.method, args, transaction)
         if saved is None:
             transaction.submit()

@@ -13,7 +13,7 @@ cdef class Owner:
     cdef public long epoch
     cdef public bint is_known_stored, is_unloaded
     cdef readonly bint is_running
-    cdef public object claim, outgoing
+    cdef public object claim, outgoing, lifetime, changed_at
     cdef readonly Py_ssize_t pending
     cdef readonly CommitBatch last_batch
     cdef readonly set actions
@@ -23,4 +23,6 @@ cdef class Owner:
     cdef bint is_ready(self) except -1
     @cython.final
     cdef count_state(self)
+    @cython.locals(source=Source)
+    cpdef bint needs_load(self) except -1
     cpdef bint is_full(self) except -1

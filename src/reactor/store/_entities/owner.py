@@ -5,7 +5,8 @@ The entity's state is in one of three conditions:
 - stale: `epoch` differs from the source's. The state has not been read yet, or may rest on a commit
   that has failed.
 - loaded: `record` has the state as of the entity's last commit, which may still be pending.
-- unloaded: `is_unloaded` is set, and the state has been dropped to save memory.
+- unloaded: `is_unloaded` is set, and the state has been dropped to save memory, or cleared. A state
+  that has expired counts as unloaded too.
 
 A transaction begins only on a loaded state, and at most one is `RUNNING` at a time. Only the
 entity's loop changes an `Owner`.
@@ -24,6 +25,7 @@ from reactor.store._tables.records import Record
 
 if TYPE_CHECKING:
     from reactor.store._commit.shared.claims import OwnedShard
+    from reactor.store._expiry.lifetimes import Lifetime
 
 STALE = -1  # an epoch that no source has, so the state is read before its next use
 MAX_PENDING = 4096  # commits of one entity on their way to the disk; then its handlers wait
@@ -45,13 +47,24 @@ class Owner:
         self.last_batch: CommitBatch | None = None  # the batch of the newest of them
         self.actions: set[asyncio.Future[None]] | None = None  # its running async effects
         self.outgoing: Outgoing | None = None  # once it has held a message
+        self.lifetime: Lifetime | None = None  # if its class has `expire_after`
+        self.changed_at: float | None = None  # with a lifetime: of its row, if there is one
 
     def is_ready(self) -> bool:
         """Whether a transaction can begin without any wait."""
         source: Source = self.waiters.source
+        return not (Owner.needs_load(self) or Owner.is_full(self) or source.is_congested())
+
+    def needs_load(self) -> bool:
+        """Whether the state is stale or unloaded, or has expired."""
+        source: Source = self.waiters.source
         if self.epoch != source.epoch or self.is_unloaded:
-            return False
-        return not Owner.is_full(self) and not source.is_congested()
+            return True
+        return self.lifetime is not None and self.has_expired()
+
+    def has_expired(self) -> bool:
+        assert self.lifetime is not None
+        return self.changed_at is not None and self.lifetime.is_over(self.changed_at)
 
     def is_full(self) -> bool:
         """Whether the entity has too many pending commits or held messages to begin another."""

@@ -39,6 +39,8 @@ def _record_of(actor: DurableActor[S]) -> Record:
             if transaction.journal is not None:
                 transaction.check_task()
                 transaction.journal.note_state_use()
+            if transaction.clearing is not None:
+                transaction.clearing.is_state_used = True
             return transaction.owner.record  # type: ignore[union-attr, return-value]
     entity: Owner | None = actor._reactor_entity
     if entity is None or entity.record is None:

@@ -27,7 +27,7 @@ from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.procedures import transact
 from reactor.store._commit.transactions import CURRENT, Transaction
 from reactor.store._entities.entity import Entity, entity_of
-from reactor.store._errors import Conflict, StoreError
+from reactor.store._errors import BadRecord, Conflict, StoreError, store_error
 from reactor.store._letters import letter_rows, migration, reminders, retries, stored_errors
 from reactor.store._letters.current import RunningLetter
 from reactor.store._letters.letter_rows import AT_ONCE, LetterContent
@@ -71,6 +71,9 @@ async def deliver(
     if not limit:  # in a worker, any read brings news of the commits that have failed
         await entity.waiters.source.read((f"{TELLS}:{entity.schema.name}", entity.key), None)
         return DeliveryReport()
+    if reminder is not None and entity.lifetime is not None:
+        with contextlib.suppress(BadRecord):  # the reminder's own transaction meets that again
+            await entity.erase_if_expired(actor)  # which deletes its reminders too
     run = _DeliveryRun(actor, entity, reminder, is_trial)
     entity.is_delivering = True
     try:
@@ -157,6 +160,7 @@ class _DeliveryRun:
         An error that may not be the letter's fault is raised instead, for the dispatcher to judge.
         """
         actor, entity, table = self.actor, self.entity, self.table
+        erasures = entity.erasures
         content = letter_rows.content_of(row[3])
         run = self._call_handler if content.hook_attempts is None else self._call_hook
         self.has_called = False
@@ -166,6 +170,10 @@ class _DeliveryRun:
             transaction = await entity.begin(actor)
             if transaction.epoch != self.epoch:  # a rollback may have restored earlier letters
                 raise StoreError("a commit has failed since the letters were read")
+            if self.reminder is not None and entity.erasures != erasures:
+                error = store_error("the state has expired since the reminder was read", True)
+                transaction.abandon(error)
+                raise error
             # End the letter first, so that the handler can set or forget a reminder of that name.
             transaction.write_letter((table, row[0]), ending)
             return transaction

@@ -15,6 +15,7 @@ from reactor.extension import method_named
 from reactor.store._errors import BadRecord
 from reactor.store._letters import letter_rows
 from reactor.store._letters.letter_rows import LetterContent
+from reactor.store._once.variants import SUFFIX
 from reactor.store._tables.records import encode_migrated
 
 if TYPE_CHECKING:
@@ -61,8 +62,11 @@ def _migrated(cls: type[DurableActor[Any]], content: LetterContent) -> LetterCal
             f"the letter has letter_version {content.version}, and this code knows up to {known}"
         )
     call = LetterCall(content.method, *letter_rows.untyped_arguments(content))
+    # The hook sees a call through `once` as a call of the handler itself.
+    stamp = [call.args.pop(0)] if call.method.endswith(SUFFIX) else []
+    call.method = call.method.removesuffix(SUFFIX)
     for version in range(content.version, known):
         returned: object = cls.migrate_letter(call, version)
         if returned is not None and returned is not call:
             raise TypeError(f"{cls.__name__}.migrate_letter must change its `call` in place")
-    return call
+    return LetterCall(call.method + SUFFIX * len(stamp), [*stamp, *call.args], call.keywords)

@@ -74,6 +74,8 @@ async def _finish(result: object) -> object:
     if isinstance(result, Awaitable):
         result = await result
     transaction = _transaction()
+    if transaction.clearing is not None:  # the pending beats are deleted
+        return result
     for name, change in list((transaction.letters or {}).items()):
         if change[DATA] is not None and change[TABLE].startswith(f"{REMINDERS}:"):
             kept = await _with_pending_beat(transaction, change)

@@ -12,6 +12,7 @@ from reactor.store._commit.inputs import needs_right_of_way, take_right_of_way
 from reactor.store._commit.transactions import Transaction
 from reactor.store._errors import Conflict, StoreError
 from reactor.store._tables import key_encoding
+from reactor.store._tables.key_ranges import Prefix, scanned_range
 from reactor.store._tables.order import KeyOrder
 from reactor.store._tables.records import Record, TableSchema
 
@@ -75,17 +76,21 @@ class Table(Generic[T]):
         return existed
 
     async def scan(
-        self, start: object = None, stop: object = None, *, limit: int | None = None
+        self,
+        start: object = None,
+        stop: object = None,
+        *,
+        prefix: Prefix | None = None,
+        limit: int | None = None,
     ) -> AsyncIterator[tuple[Any, T]]:
         """Yield keys and records in key order, from `start` up to but without `stop`.
+
+        With `prefix`, only the strings, bytes or tuples that begin with it are yielded.
 
         Outside a transaction, each page of 256 records or 4 MiB is a transaction of its own. That
         bounds the memory that a scan takes.
         """
-        if limit is not None and (type(limit) is not int or limit < 0):
-            raise ValueError(f"limit must be an integer, not negative; got {limit!r}")
-        low = b"" if start is None else key_encoding.encode(start)
-        high = key_encoding.PAST if stop is None else key_encoding.encode(stop)
+        low, high = scanned_range(prefix, start, stop, limit)
         while low < high and limit != 0:
             size = PAGE if limit is None else min(limit, PAGE)
             transaction = self._store._joined()

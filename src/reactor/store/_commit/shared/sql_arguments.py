@@ -6,7 +6,17 @@ import zlib
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
 
-from reactor.store._backends.base import DATA, DUE, KEY, RECORDS, TABLE, TELLS, Address, Change
+from reactor.store._backends.base import (
+    DATA,
+    DATED,
+    DUE,
+    KEY,
+    RECORDS,
+    TABLE,
+    TELLS,
+    Address,
+    Change,
+)
 from reactor.store._commit.contention import rank_of
 from reactor.store._commit.shared.claims import OwnedShard
 from reactor.store._commit.shared.engine import Proposal, ReadRange
@@ -79,9 +89,10 @@ def for_commit(
         key = letter_rows.recipient_in(change[KEY]) if kind == TELLS else change[KEY]
         shard = shard_at(key)
         labels[index] = label_of(shard, shards)
-        notifications.add(
-            (writers[index], name, shard, f"{change[DUE]} {key.hex()} {change[TABLE]}")
-        )
+        if not change[TABLE].startswith(DATED):
+            notifications.add(
+                (writers[index], name, shard, f"{change[DUE]} {key.hex()} {change[TABLE]}")
+            )
     deletions = {
         (change[TABLE], bucket_of(change[KEY]))
         for change in changes[plain:]
