@@ -21,7 +21,7 @@ from reactor._core.groups.pool_ref import Pool
 from reactor._core.groups.topics import Topic
 from reactor._core.messaging.dead_letters import DeadLetter
 from reactor._core.messaging.gathering import gather
-from reactor._core.messaging.ref import Ref
+from reactor._core.messaging.ref import Once, Ref
 from reactor._core.messaging.reply import Reply
 from reactor._core.scheduling.timers import Timer
 from reactor._core.streams.reading import ReplyStream
@@ -41,6 +41,7 @@ __all__ = [
     "Failed",
     "LockLost",
     "MailboxFull",
+    "Once",
     "Pool",
     "PoolResults",
     "Ref",

@@ -12,6 +12,8 @@ class ActorStopped(Exception):
 
     __module__ = "reactor"
 
+    _is_lost = False  # its process, or the link to it, has ended while the ask was under way
+
 
 class Deadlock(Exception):
     """A wait would close a cycle of handlers that await each other. The message names the cycle."""

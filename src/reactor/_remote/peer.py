@@ -129,6 +129,7 @@ class Peer:
         what = f"the link to {self} was lost" if self.outlives_links else f"{self} has ended"
         error = self.unknown_outcome(f"{what}; the outcome is unknown: it may have handled this")
         error.__cause__ = cause
+        error._is_lost = True
         return error
 
 

@@ -118,6 +118,33 @@ class Extension:
     def drop_shards(self, system: Any, cls: type, shards: list[int]) -> None:
         """Called when the last entity of these shards on this node has ended."""
 
+    def once_token(self, cls: type, token: object) -> object:
+        """Check the token of `ref.once(token)`, and return it in the form for `once_message`."""
+        raise TypeError(
+            f"once() needs a durable entity, which stores the result with its state. {cls.__name__}"
+            " is not a subclass of reactor.store.DurableActor"
+        )
+
+    def once_message(
+        self,
+        cls: type,
+        token: Any,
+        name: str,
+        args: tuple[object, ...],
+        keywords: dict[str, object],
+        is_ask: bool,
+    ) -> tuple[Callable[..., object], object]:
+        """Return a method of the class and a stamp, to send in place of the handler `name`.
+
+        The method gets the stamp and then the call's arguments. It must take effect only once for
+        the token. Equal calls must have equal stamps.
+        """
+        raise NotImplementedError
+
+    def is_failover(self, error: BaseException) -> bool:
+        """Whether an ask through `once` that has failed with this error should be sent again."""
+        return False
+
 
 PLAIN = Extension()
 

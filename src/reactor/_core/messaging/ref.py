@@ -18,8 +18,10 @@ from typing import (
     Unpack,
     overload,
 )
+from uuid import UUID
 
 from reactor._core.actors import mistakes
+from reactor._core.messaging.once import OnceCore
 from reactor._core.messaging.refcore import RefCore, accept_keywords, class_of
 from reactor._core.messaging.reply import Reply
 from reactor._core.streams.reading import ReplyStream, open_stream
@@ -28,6 +30,7 @@ A_co = TypeVar("A_co", covariant=True)
 P = ParamSpec("P")
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
+Token = str | int | bytes | UUID | tuple[object, ...]
 
 
 class Ref(RefCore, Generic[A_co]):
@@ -38,6 +41,14 @@ class Ref(RefCore, Generic[A_co]):
 
     def __init__(self, *args: object) -> None:
         raise TypeError("a Ref comes from spawn, pool, entities or lookup")
+
+    def once(self, token: Token, /) -> Once[A_co]:
+        """Return a sender whose call to this durable entity takes effect once for the token.
+
+        The result is committed with the state and kept for a day. A repeat gets it without running
+        the handler.
+        """
+        return Once(self, token)
 
     @overload
     def stream(
@@ -135,6 +146,62 @@ class Ref(RefCore, Generic[A_co]):
 
         def __getattr__(self, name):
             raise AttributeError(mistakes.not_on_ref(class_of(self), name))
+
+
+class Once(OnceCore, Generic[A_co]):
+    """What `ref.once(token)` returns. Any thread may use it."""
+
+    __slots__ = ()
+    __module__ = "reactor"
+
+    if TYPE_CHECKING:
+
+        def tell(
+            self,
+            method: Callable[Concatenate[A_co, P], object],
+            /,
+            *args: P.args,
+            **keywords: P.kwargs,
+        ) -> None:
+            """Queue the call, which is skipped if one with this token has taken effect."""
+
+        @overload
+        def ask(
+            self,
+            method: Callable[Concatenate[A_co, P], Coroutine[Any, Any, R]],
+            /,
+            *args: P.args,
+            **keywords: P.kwargs,
+        ) -> Reply[R]: ...
+
+        @overload
+        def ask(
+            self, method: Callable[Concatenate[A_co, P], R], /, *args: P.args, **keywords: P.kwargs
+        ) -> Reply[R]: ...
+
+        @overload
+        def ask(
+            self,
+            method: Callable[[A_co, Unpack[Ts]], Coroutine[Any, Any, R]],
+            /,
+            *args: Unpack[Ts],
+            timeout: float | None,
+        ) -> Reply[R]: ...
+
+        @overload
+        def ask(
+            self,
+            method: Callable[[A_co, Unpack[Ts]], R],
+            /,
+            *args: Unpack[Ts],
+            timeout: float | None,
+        ) -> Reply[R]: ...
+
+        def ask(self, *args: Any, **options: Any) -> Any:  # type: ignore[misc]
+            """Queue the call. The reply is its result, or that of an earlier one with this token.
+
+            If the entity's node or worker is lost, the call is sent again within its timeout.
+            """
 
 
 accept_keywords(Ref)
