@@ -19,6 +19,7 @@ from reactor.bench import (
     programs,
     services,
     sockets,
+    streams,
 )
 from reactor.bench._model import Sample, Settings, Workload
 
@@ -119,6 +120,7 @@ def workloads() -> dict[str, Workload]:
         partial(echo, "echo", "reactor async"),
         ("reactor", "asyncio streams", "uvloop streams"),
     )
+    found |= streams.workloads()
     found |= apps.workloads()
     if importlib.util.find_spec("prometheus_client"):
         for each in (metrics.ask_metrics, metrics.echo_metrics):

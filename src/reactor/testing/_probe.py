@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Mapping
 from typing import (
     Any,
     Concatenate,
@@ -226,10 +227,27 @@ def answer_to(call: Call, answers: Answers) -> object:
     return None if answer is None else answer(*call.args, **call.keywords)
 
 
+def _as_generator(record: Callable[..., Any]) -> Callable[..., object]:
+    @functools.wraps(record)
+    async def record_stream(*args: object, **keywords: object) -> AsyncIterator[object]:
+        items = record(*args, **keywords)
+        if isinstance(items, AsyncIterable):
+            async for item in items:
+                yield item
+        else:
+            for item in () if items is None else items:
+                yield item
+
+    return record_stream
+
+
 def with_signature_of(
     method: Callable[..., object], record: Callable[..., object]
 ) -> Callable[..., object]:
-    """Return `record`, made to refuse the keywords that the method would."""
+    """Return `record`, made to refuse the keywords and the verbs that the method would."""
+    body = inspect.unwrap(method)
+    if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+        record = _as_generator(record)
     with contextlib.suppress(ValueError):
         record.__signature__ = signature_of(method, follow_wrapped=False)  # type: ignore[attr-defined]
     return record

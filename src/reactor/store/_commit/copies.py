@@ -62,7 +62,7 @@ def _copied(value: Any, copies: dict[int, object]) -> Any:
         if _is_flat(value) or not (type(value) is tuple or hasattr(value, "_fields")):
             return value
         return tuple.__new__(type(value), [_copied(each, copies) for each in value])
-    names = () if isinstance(value, CONTAINERS) else _field_names(value)
+    names = () if isinstance(value, CONTAINERS) else field_names(value)
     if names is None:
         if arrays.is_array(value) and value.flags.writeable:
             return copies.setdefault(id(value), copy.copy(value))
@@ -92,9 +92,9 @@ def _is_same(first: Any, second: Any, compared: set[tuple[int, int]]) -> bool:
         is_alike = first.keys() == second.keys()
     elif isinstance(first, list | tuple | deque):
         pairs, is_alike = list(zip(first, second, strict=False)), len(first) == len(second)
-    elif (names := _field_names(first)) is not None:
+    elif (names := field_names(first)) is not None:
         pairs = [(getattr(first, name, None), getattr(second, name, None)) for name in names]
-        is_alike = names == _field_names(second)
+        is_alike = names == field_names(second)
     elif _is_numpy(first) and not first.dtype.hasobject:
         return arrays.is_same_array(first, second)
     else:
@@ -108,7 +108,7 @@ def _is_flat(items: Iterable[object]) -> bool:
     return IMMUTABLE.issuperset(map(type, items))
 
 
-def _field_names(value: object) -> tuple[str, ...] | None:
+def field_names(value: object) -> tuple[str, ...] | None:
     """Return the names of the attributes that hold an object's data, or None if it is not data."""
     kind = type(value)
     if isinstance(value, Struct):
@@ -132,7 +132,7 @@ def _field_names(value: object) -> tuple[str, ...] | None:
 
 
 def _is_data(value: object) -> bool:
-    if isinstance(value, SCALARS + CONTAINERS) or _field_names(value) is not None:
+    if isinstance(value, SCALARS + CONTAINERS) or field_names(value) is not None:
         return True
     return _is_numpy(value) or wrapper_of(type(value)) is not None
 

@@ -20,6 +20,7 @@ from reactor.store._entities import erasure
 from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._entities.handling import PlainHandler
 from reactor.store._entities.state import StateAttribute
+from reactor.store._entities.streams import in_transactions
 from reactor.store._errors import CommitUnknown, Fenced
 from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
 from reactor.store._letters import delivery, letter_rows, reminders, schedules
@@ -93,6 +94,14 @@ class Durability(Extension):
         if inspect.iscoroutinefunction(method):
             return handle
         return PlainHandler(method, entity_of).call  # a bound method is quicker than `__call__`
+
+    def wrap_generator(
+        self, cls: type, name: str, method: Callable[..., object], reentrant: bool
+    ) -> Callable[..., object]:
+        label = f"{cls.__name__}.{name}"
+        if reentrant:
+            raise TypeError(f"each stretch of {label} is a transaction, so it cannot be reentrant")
+        return in_transactions(label, method)
 
     def entity_limits(
         self, system: System, cls: type[DurableActor[Any]]

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, MappingView
 from types import CellType, FrameType, FunctionType
 
 from reactor import Actor
-from reactor.store._commit.copies import CONTAINERS, IMMUTABLE, _field_names, copy_data, is_same
+from reactor.store._commit.copies import CONTAINERS, IMMUTABLE, copy_data, field_names, is_same
 from reactor.store._commit.transactions import Transaction
 from reactor.store._errors import StoreError
 from reactor.store._tables.records import Record
@@ -85,7 +85,7 @@ def parts_within(roots: Iterable[object]) -> Parts:
             pending += gc.get_referents(value)
         elif isinstance(value, FunctionType):
             pending += value.__closure__ or ()
-        elif (names := _field_names(value)) is not None:
+        elif (names := field_names(value)) is not None:
             pending += [getattr(value, name, None) for name in names]
             parts[id(value)] = value
     return parts
