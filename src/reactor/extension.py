@@ -8,10 +8,10 @@ Such a library gives its users a subclass of `Actor`. These names let it:
 - hold back what a handler sends: `Outbox`, with `enable_outboxes` and `outbox_variable`;
 - check a call that is to be made later, and find its method then: `own_call`, `Parameters`,
   `method_named`, and `retry_of` for its policy;
-- find out about an actor, whatever its attributes: `key_of`, `system_of`.
+- find out about an actor, whatever its attributes: `key_of`, `system_of`, `is_owned`.
 """
 
-from reactor._core.actors.actor import key_of, own_call, system_of
+from reactor._core.actors.actor import is_owned, key_of, own_call, system_of
 from reactor._core.actors.handlers import Extension, built_in, hook
 from reactor._core.actors.method_lookup import method_named
 from reactor._core.actors.options import retry_of
@@ -38,6 +38,7 @@ __all__ = [
     "defer_reply",
     "enable_outboxes",
     "hook",
+    "is_owned",
     "key_of",
     "method_named",
     "open_outbox",

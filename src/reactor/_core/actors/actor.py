@@ -272,7 +272,8 @@ def system_of(actor: Actor) -> System:
 
 def is_owned(actor: Actor, value: object) -> bool:
     """Whether the value is a task from `start_task`, or has been given to or by `enter`."""
-    return owned_work.is_owned(cell_of(actor), value)
+    cell: ActorCell | None = getattr(actor, "_reactor_cell", None)
+    return cell is not None and owned_work.is_owned(cell, value)
 
 
 def cell_of(actor: Actor) -> ActorCell:

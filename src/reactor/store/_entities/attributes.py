@@ -2,9 +2,9 @@
 
 Attributes are not stored, and an exception leaves most of them as they are. Two cases need more:
 
-- A rollback cancels the transaction's timers and stops its children. The attributes that hold such
-  handles must go back too, or they would disagree with the timers and children that exist.
-  `SavedAttributes` does that.
+- A rollback cancels the transaction's timers and tasks, stops its children and leaves its context
+  managers. The attributes that hold such *handles* must go back too, or they would disagree with
+  what exists. `SavedAttributes` does that.
 - A redo must start from what the first try had. `CallAttributes` does that, with `private_data`.
 
 While async code waits, other code may change a container that it shares with the actor. Neither
@@ -20,6 +20,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from reactor import Actor, Ref, Timer
+from reactor.extension import is_owned
 from reactor.store._commit.parts import SavedValue
 from reactor.store._entities.ignored_references import (
     IgnoredReferences,
@@ -54,11 +55,11 @@ class SavedAttributes:
 
     def save_handles(self) -> None:
         self.values: dict[str, object] = self.actor.__dict__.copy()
-        # The containers that hold timers or `Ref`s, or are empty and so may get some.
+        # The containers that hold handles, or are empty and so may get some.
         self.containers: dict[str, SavedValue] = {}
         for name, value in self.values.items():
             cls = type(value)
-            if (cls is dict or cls is list or cls is set) and (not value or _has_handles(value)):
+            if (cls is dict or cls is list or cls is set) and (not value or self.has_handle(value)):
                 saved = self.containers[name] = SavedValue(None, None)
                 saved.add_part(cls, value)
 
@@ -84,12 +85,13 @@ class SavedAttributes:
         self.ignored = IgnoredReferences(count_by_id(self.references()))
 
     def restore_handles(self) -> None:
-        """Restore the attributes that hold timers or `Ref`s, after some have been undone."""
+        """Restore the attributes that hold handles, after some have been undone."""
         attributes = vars(self.actor)
         for name in attributes.keys() | self.values.keys():
             before, saved = self.values.get(name, ABSENT), self.containers.get(name)
-            had_handles = _has_handles(before) if saved is None else bool(saved.all_held()[0][1])
-            if not (had_handles or _has_handles(attributes.get(name))):
+            had_handles = self.is_handle(before) if saved is None else bool(saved.all_held()[0][1])
+            now = attributes.get(name)
+            if not (had_handles or self.is_handle(now) or self.has_handle(now)):
                 continue
             if before is ABSENT:
                 del attributes[name]
@@ -97,6 +99,19 @@ class SavedAttributes:
             attributes[name] = before
             if saved is not None and id(before) not in self.shared:
                 saved.restore()
+
+    def is_handle(self, value: object) -> bool:
+        return isinstance(value, HANDLES) or (
+            self.actor is not None and is_owned(self.actor, value)
+        )
+
+    def has_handle(self, value: object) -> bool:
+        """Whether the value is a dict, a list or a set whose first item is a handle."""
+        if type(value) is dict:
+            return self.is_handle(next(iter(value.values()), None))
+        return (type(value) is list or type(value) is set) and self.is_handle(
+            next(iter(value), None)
+        )
 
 
 class CallAttributes(SavedAttributes):
@@ -198,12 +213,3 @@ class CallAttributes(SavedAttributes):
 
 def _names_of(actor: object) -> list[str]:
     return [name for name in vars(actor) if not name.startswith(OWN_PREFIX)]
-
-
-def _has_handles(value: object) -> bool:
-    """Whether the value is a timer or a `Ref`, or a container whose first item is one."""
-    if type(value) is dict:
-        value = next(iter(value.values()), None)
-    elif type(value) is list or type(value) is set:
-        value = next(iter(value), None)
-    return isinstance(value, HANDLES)
