@@ -9,6 +9,10 @@ what that many transfers give, and the progress at least what the client was tol
 One reminder in four is never accepted, and `on_letter_failed` completes its transfer. Another is
 accepted only at its second attempt. Each account also has a repeating reminder, whose beats must
 rise, and which must still be there at the end.
+
+Transfers by an ask go through `once`, and each start repeats every client's last. Those by a
+durable tell pass through a `Parcel`, which holds the money in its state and then clears itself.
+Each leaves a `Receipt`, which expires. No parcel or receipt may be left at the end.
 """
 
 import argparse
@@ -56,7 +60,8 @@ class Account(DurableActor[Books]):
         self.state.cents -= cents
         self.state.progress[client] = number
         if client % 3:
-            self._send(payee, cents)
+            self.system.entities(Parcel)[payee].tell(Parcel.fill, cents)
+            self.system.entities(Receipt)[client, number].tell(Receipt.issue, cents)
         else:
             self.remind(f"{client} {number}", 0.01, Account._try, payee, cents, kind=number % 4)
 
@@ -80,6 +85,23 @@ class Account(DurableActor[Books]):
 
     def books(self) -> Books:
         return self.state
+
+
+class Parcel(DurableActor[Books]):
+    def fill(self, cents: int) -> None:
+        if not self.state.cents:
+            self.remind("deliver", 0.005, Parcel._deliver)
+        self.state.cents += cents
+
+    def _deliver(self) -> None:
+        self.system.entities(Account)[self.key].tell(Account.credit, self.state.cents)
+        self.clear_state()
+
+
+class Receipt(DurableActor[Books], expire_after=0.1):
+    def issue(self, cents: int) -> None:
+        self.state.cents = cents
+        self.remind("never", 3600, Receipt.issue, cents)
 
 
 # Here, so that worker processes do it too: the planned refusals would flood the output.
@@ -111,20 +133,29 @@ async def bank(system, audit):
         await table.put(payer, source)
         await table.put(payee, target)
 
+    async def pay(client, number):
+        payer, payee, cents = transfer(client, number)
+        await accounts[payer].once((client, number)).ask(Account.pay, client, number, payee, cents)
+
     async def work(client, number):
+        if number and not uses_table(client):
+            await pay(client, number)  # again
         while True:
             number += 1
             payer, payee, cents = transfer(client, number)
             if uses_table(client):
                 await system.store.call(move, client, number, payer, payee, cents)
             else:
-                await accounts[payer].ask(Account.pay, client, number, payee, cents)
+                await pay(client, number)
             os.write(1, b"%d %d\n" % (client, number))
             await asyncio.sleep(0)
 
+    for cls in (Parcel, Receipt):
+        system.entities(cls)
     quiet = 0
     while audit and quiet < 2:  # twice, as a reminder may become a tell between the two scans
-        letters = [each async for each in system.store.letters(Account)]
+        classes = (Account, Parcel, Receipt, Account)
+        letters = [each for cls in classes async for each in system.store.letters(cls)]
         quiet = 0 if any(each.name != "beat" for each in letters) else quiet + 1
         await asyncio.sleep(0.01)
     books = await all_books()
@@ -132,6 +163,8 @@ async def bank(system, audit):
         beats = [each async for each in system.store.letters(Account) if each.schedule]
         if len(beats) != ACCOUNTS or any(each.repeated_beats for each in books):
             sys.exit("a repeating reminder is lost, or a beat has taken effect twice")
+        if [key for cls in (Parcel, Receipt) async for key, _ in system.store.scan(cls)]:
+            sys.exit("a state is left that should have been cleared, or have expired")
     progress = [max(each.progress.get(client, 0) for each in books) for client in range(CLIENTS)]
     print(json.dumps([progress, [each.cents for each in books]]), flush=True)
     if not audit:

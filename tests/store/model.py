@@ -8,6 +8,7 @@ Run as `python model.py URL JOURNAL SEED ROUND PROCESSES`. It prints each operat
 
 import asyncio
 import contextlib
+import copy
 import itertools
 import logging
 import os
@@ -22,7 +23,13 @@ from reactor.store import CommitUnknown, DurableActor, Storage, StoreError
 
 ENTITIES, RECORDS, OPERATIONS, IN_FLIGHT = 6, 3, 60, 12
 TOLD = 3  # so many entities get tells. One that raises restarts them, which ends their timers
-STORED = ["state", "record", "letter", "reminder"]  # exactly once if committed, else never
+STORED = [
+    "state",
+    "record",
+    "letter",
+    "reminder",
+    "cleared",
+]  # exactly once if committed, else never
 IN_MEMORY = ["tell", "timer"]  # the same, but a kill may lose them
 EFFECTS = [*STORED, *IN_MEMORY, "ask"]  # an ask is not rolled back, and is never made twice
 
@@ -36,7 +43,7 @@ def operations(seed, round_number):
     chance = random.Random(f"{seed} {round_number}")
     for number in range(OPERATIONS):
         name, marks = f"{round_number}.{number}", itertools.count()
-        way = chance.choice(["ask", "ask", "tell", "procedure"])
+        way = chance.choice(["ask", "once", "tell", "procedure"])
         script = [("record", f"{name}/done", 0), *new_steps(chance, name, marks, way, 0)]
         if chance.random() < 0.3:  # it then has no conflicts, and shares its entity's commits
             script = [("letter", f"{name}/done", 0), *new_steps(chance, name, marks, way, 2)]
@@ -105,6 +112,28 @@ class Subject(DurableActor[Marks]):
         self.system.lookup("journal").tell(Journal.note, "timer", mark)
 
 
+class Carrier(DurableActor[Marks], expire_after=3600):
+    """Carries one mark to a subject, and clears itself. Its other reminder must never fire."""
+
+    def take(self, mark: str, key: int) -> None:
+        self.state.marks.append(mark)
+        self.remind("pass on", 0, Carrier.pass_on, key)
+        self.remind("again", 3600, Carrier.pass_on, key)
+
+    def pass_on(self, key: int) -> None:
+        for mark in self.state.marks:
+            self.system.entities(Subject)[key].tell(Subject.mark, mark)
+        self.clear_state()
+
+
+class Visitor(DurableActor[Marks], expire_after=0.05):
+    """Expires soon after each visit, and must leave no row or reminder behind."""
+
+    def visit(self) -> None:
+        self.state.marks.append("here")
+        self.remind("never", 3600, Visitor.visit)
+
+
 async def perform(system, actor, script):
     journal = system.lookup("journal")
     while script:
@@ -123,6 +152,9 @@ async def perform(system, actor, script):
             record.marks.append(mark)
         elif kind == "letter":
             system.entities(Subject)[argument].tell(Subject.mark, mark)
+        elif kind == "cleared":
+            system.entities(Carrier)[argument % 2].tell(Carrier.take, mark, argument)
+            system.entities(Visitor)[argument].tell(Visitor.visit)
         elif kind == "reminder":
             actor.remind(mark, 0.001 * argument, Subject.mark, mark)
         elif kind == "timer":
@@ -144,6 +176,9 @@ async def run_round(system, path, seed, round_number):
                     return
                 if way == "ask":
                     await subjects[key].ask(Subject.perform, script)
+                elif way == "once":
+                    await subjects[key].once(name).ask(Subject.perform, copy.deepcopy(script))
+                    await subjects[key].once(name).ask(Subject.perform, script)
                 else:
                     await system.store.call(perform, system, None, script)
                 outcome = "committed"
@@ -152,6 +187,11 @@ async def run_round(system, path, seed, round_number):
                 outcome += f" {type(error).__name__} {error}".replace("\n", " ")
             os.write(1, f"{name} {outcome}\n".encode())  # whole, even if it is killed
 
+    async def has_committed(name):
+        records = [each async for each in system.store.table("marks", Marks).scan()]
+        records += [each async for each in system.store.scan(Subject)]
+        return any(f"{name}/done" in record.marks for _, record in records)
+
     async def create_records():
         table = system.store.table("marks", Marks)
         for key in range(RECORDS):
@@ -159,12 +199,18 @@ async def run_round(system, path, seed, round_number):
 
     system.spawn(Journal, path, name="journal")
     subjects, in_flight = system.entities(Subject), asyncio.Semaphore(IN_FLIGHT)
+    for cls in (Carrier, Visitor):
+        system.entities(cls)
     await system.store.call(create_records)
+    for name, way, key, script in operations(seed, round_number - 1) if round_number else ():
+        if way == "once" and await has_committed(name):  # even if a kill has lost its answer
+            await subjects[key].once(name).ask(Subject.perform, script)
     await asyncio.gather(*(start(*each) for each in operations(seed, round_number)))
     for key in range(ENTITIES):  # behind the tells
         await subjects[key].ask(Subject.perform, [("pause", None, 10)])
-    while [each async for each in system.store.letters(Subject)]:
-        await asyncio.sleep(0.01)
+    for cls in (Subject, Carrier, Visitor, Subject):
+        while [each async for each in system.store.letters(cls)]:
+            await asyncio.sleep(0.01)
 
 
 if __name__ == "__main__":

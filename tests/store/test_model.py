@@ -63,6 +63,8 @@ async def run_round(db, journal, seed, number, processes):
 def test_every_transaction_takes_effect_once_or_not_at_all(db, tmp_path, seed, processes):
     async def run():
         rounds = [await run_round(db, journal, seed, n, processes) for n in range(len(FAULTS))]
+        for table in ("entity:Carrier", "reminder:Carrier", "entity:Visitor", "reminder:Visitor"):
+            assert await db.rows(table) == []
         return rounds, await db.values("entity:Subject") + await db.values("table:marks")
 
     journal = tmp_path / "journal"

@@ -157,6 +157,40 @@ async def durable_1(db: Database, contender: str, settings: Settings) -> Sample:
     return await _group_commit(db, Durable, 1, BATCH, contender, settings)
 
 
+async def _once(db: Database, count: int, each: int, contender: str, settings: Settings) -> Sample:
+    """Time `count` callers whose every ask has a new token, and check a repeat of the last."""
+    if contender != "reactor":
+        return await _group_commit(db, Durable, count, each, "reactor", settings)
+    async with _system(db, settings) as system:
+        total, refs = 0, [system.entities(Durable)[key] for key in range(count)]
+
+        async def caller(ref: Ref[Durable]) -> None:
+            add = Durable.add
+            for number in range(total - each, total):
+                last = await ref.once(f"request-{number}").ask(add, 1)
+            expect(last, total)
+
+        async def batch() -> None:
+            nonlocal total
+            total += each
+            await asyncio.gather(*map(caller, refs))
+
+        value = await rate(batch, count * each, settings.seconds)
+        expect(await refs[0].once("request-0").ask(Durable.add, 1), 1)
+        return Sample(value)
+
+
+async def once(db: Database, contender: str, settings: Settings) -> Sample:
+    """1,000 callers ask 1,000 durable entities through `once`; beside plain durable asks"""
+    each = sized(20, settings) // settings.scale
+    return await _once(db, ACTIVE * settings.scale, each, contender, settings)
+
+
+async def once_1(db: Database, contender: str, settings: Settings) -> Sample:
+    """the same with one caller, who waits for each commit"""
+    return await _once(db, 1, BATCH, contender, settings)
+
+
 async def durable_periodic(db: Database, contender: str, settings: Settings) -> Sample:
     """ask a durable entity in the periodic mode; beside one that is not durable"""
     async with _system(db, settings, periodic=True) as system:
@@ -265,6 +299,8 @@ def workloads() -> dict[str, Workload]:
     for db in databases:
         for program in (durable, durable_large, durable_1, durable_tell, durable_fan_out, table):
             add(program, db, db.driver)
+        for program in (once, once_1):
+            add(program, db, "plain ask")
     for program in (durable_model, durable_models) if importlib.util.find_spec("pydantic") else ():
         add(program, SqliteTarget(), "Struct")
     add(durable_periodic, SqliteTarget(), "not durable")
