@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack
 
+from reactor._base.redefinition import is_redefinition
 from reactor._core.actors import spawning
 from reactor._core.actors.actor import Actor
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.cell import Cell
+from reactor._core.actors.handlers import extension_of
 from reactor._core.actors.spawning import SpawnOptions
 from reactor._core.groups.entities import Entities
 from reactor._core.groups.pool import new_pool_ref
@@ -99,6 +101,9 @@ class Placement:
         groups = [child_proxy.place(self.first.root, at, kind, None, make) for at in self.roots]
         return Entities(groups), settings
 
+    def forget_entities(self, cls: type) -> None:
+        """Note that the class's groups have been stopped."""
+
     def topic(self, name: Hashable) -> Topic:
         return Topic(self.first.thread, self.first.subscriptions, name)
 
@@ -175,3 +180,21 @@ class Placement:
         make: Callable[[BaseCell], Cell],
     ) -> Cell:
         return child_proxy.place(self.first.root, root, spawning.kind_of(cls), name, make)
+
+
+def replaced_by(cls: type, classes: Iterable[object]) -> type | None:
+    """Return the earlier definition of a class of durable entities, if it is among the classes."""
+    if not extension_of(cls).stores_state:
+        return None
+    earlier = (each for each in list(classes) if isinstance(each, type))
+    return next((each for each in earlier if is_redefinition(each, cls)), None)
+
+
+def check_not_replacing(cls: type, classes: Iterable[object]) -> None:
+    if replaced_by(cls, classes) is not None:
+        name = cls.__name__
+        raise RuntimeError(
+            f"{name} has been defined again, and the entities of the other {name} still use its"
+            f" table. To replace them, call system.entities({name}) outside the actors, on a system"
+            " that was begun with start() and is in no cluster"
+        )

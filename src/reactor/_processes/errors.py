@@ -11,8 +11,7 @@ from reactor._remote.link import Encoding
 
 HINT = (
     "A class or function that another process uses must be at the top level of the main script"
-    " or of a module that `sys.path` leads to: not in a function, under the `__main__` guard,"
-    " in a package's `__main__.py`, or in a notebook"
+    " or of a module that `sys.path` leads to: not in a function, or under the `__main__` guard"
 )
 
 

@@ -97,6 +97,13 @@ def _preparation() -> dict[str, object]:
     return data
 
 
+def imports_main() -> bool:
+    """Whether a worker gets the classes and functions of `__main__` by importing it."""
+    data = _preparation()
+    name = str(data.get("init_main_from_name", "__main__"))
+    return "init_main_from_path" in data or name.rpartition(".")[2] != "__main__"
+
+
 # In the worker
 
 

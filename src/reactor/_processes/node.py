@@ -23,6 +23,8 @@ from reactor._base.errors import ActorStopped
 from reactor._core.actors.cell import Cell
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.scheduling import calls, forking
+from reactor._processes import launching
+from reactor._processes.definitions import DefinitionEntry
 from reactor._processes.pickling import Pickling
 from reactor._processes.socket_link import SOCKET_BUFFER, Poller, SocketLink
 from reactor._remote.address import ActorAddress
@@ -52,7 +54,7 @@ class ProcessNode(Node):
     encoding: Pickling
 
     def __init__(self, host: NetRuntime, index: int, generation: int) -> None:
-        encoding = Pickling(self.label_of(index))
+        encoding = Pickling(self.label_of(index), index == PARENT and not launching.imports_main())
         super().__init__(host, index, encoding, generation * IDENTS_PER_GENERATION)
         encoding.directory = self.directory
         # An address of this node gets a proxy only when its actor is gone and forgotten.
@@ -61,6 +63,7 @@ class ProcessNode(Node):
         self.sockets: set[socket.socket] = set()  # others that a forked child must close
         self.poller = Poller(self.thread)
         self.services["hand_back"] = partial(hand_back, self)
+        self.services["define"] = self.define
         self.services["died"] = self.died
         self.services["drain"] = lambda peer, tracks: self.quiescence.survey(tracks)
         self.ends: OrderedDict[Hashable, None] = OrderedDict()  # the latest, by node and ident
@@ -82,7 +85,13 @@ class ProcessNode(Node):
         with contextlib.suppress(OSError):  # macOS refuses what Linux lowers
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         link = peer.link = self.links[peer] = SocketLink(self.thread, self.host.pages, sock, ended)
+        if peer.name != PARENT:
+            link.encoding = self.encoding
         link.start(Inbound(self, peer, link))
+
+    def define(self, peer: Peer, version: int, entries: list[DefinitionEntry]) -> None:
+        """In a worker: take code and globals of the parent's `__main__`."""
+        self.encoding.use_definitions(False).take(version, entries)
 
     def closed(self, peer: Peer, ident: Hashable, failure: object) -> None:
         self.ends[peer.name, ident] = None

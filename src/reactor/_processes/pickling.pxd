@@ -9,6 +9,8 @@ cdef object dumps, loads, in_use
 cdef class Pickling(Encoding):
     cdef readonly object label
     cdef public object directory
+    cdef readonly object definitions
+    cdef readonly bint sends_main
 
 
 cdef bint is_plain(value) except -1
@@ -22,4 +24,4 @@ cdef class Buffers:
 
 
 @cython.locals(buffers=Buffers, payload=list)
-cdef list snapshot(value)
+cdef list snapshot(value, dump)

@@ -19,6 +19,7 @@ from reactor._core.messaging.message import ReplyCore
 from reactor._core.scheduling import calls
 from reactor._core.scheduling.survey import Job, SurveyResult
 from reactor._placement import Placement, Settings
+from reactor._placement.placement import check_not_replacing
 from reactor._processes import errors, reporting, surveying
 from reactor._processes.construction import Construction
 from reactor._processes.hosted_actors import SpawnPlan
@@ -98,6 +99,7 @@ class ProcessPlacement(Placement):
         options: SpawnOptions,
         thread: int | None,
     ) -> object:
+        self.node.encoding.refresh_definitions()
         return self._on_first(self._begin_spawn, process, cls, args, name, options, thread).wait()
 
     def pool(
@@ -108,14 +110,19 @@ class ProcessPlacement(Placement):
         name: str | None,
         options: SpawnOptions,
     ) -> Any:
+        self.node.encoding.refresh_definitions()
         return self._on_first(self._begin_pool, cls, args, size, name, options).wait()
 
     def topic(self, name: Hashable) -> Topic:
         return self.registry.topic(name)
 
     def entities(self, cls: type[Actor], settings: Settings) -> tuple[Entities[Any], Settings]:
+        self.node.encoding.refresh_definitions()
         addresses, earlier = self._begin_groups(cls, settings).wait()
         return Partitioned(self.node, addresses), earlier or settings
+
+    def forget_entities(self, cls: type) -> None:
+        self.groups.pop(cls, None)
 
     def survey(self, job: Job) -> list[SurveyResult]:
         remote = [surveying.ask(worker.peer, index, job) for worker, index in self.slots]
@@ -132,6 +139,7 @@ class ProcessPlacement(Placement):
     ) -> Any:
         if workers == 1:
             return super().listen(cls, args, workers, max_connections, options, spawn_options)
+        self.node.encoding.refresh_definitions()
         settings = self.remote_slots.pack_settings(options, max_connections is not None)
         construction = Construction(self.node, None)
 
@@ -216,6 +224,7 @@ class ProcessPlacement(Placement):
         if cls in self.groups:
             construction.outcome.succeed(self.groups[cls])
             return construction
+        check_not_replacing(cls, self.groups)
         args, idle, given = settings
         options = SpawnOptions(**given)
         hosted_actors: list[HostedActor] = []
@@ -272,7 +281,8 @@ class ProcessPlacement(Placement):
     ) -> ActorAddress:
         kind = spawning.kind_of(cls)
         options.check(kind)
-        if "<locals>" in cls.__qualname__:
+        is_by_value = self.node.encoding.sends_main and cls.__module__ == "__main__"
+        if "<locals>" in cls.__qualname__ and not is_by_value:
             raise TypeError(f"a worker process cannot import {cls.__qualname__}. {errors.HINT}")
         is_rebuilt = is_group or options.restart is None or options.restart.strategy != "stop"
         return ActorAddress(

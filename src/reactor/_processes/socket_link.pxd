@@ -2,6 +2,7 @@ cimport cython
 
 from reactor._core.scheduling cimport primitives
 from reactor._core.scheduling.scheduler cimport ActorThread
+from reactor._processes.pickling cimport Pickling
 from reactor._remote.inbound cimport Inbound
 from reactor._remote.link cimport PeerLink
 from reactor.net._connection cimport Connection
@@ -27,6 +28,8 @@ cdef class SocketLink(PeerLink):
     cdef Inbound inbound
     cdef list buffers, arrived
     cdef Py_ssize_t dispatched
+    cdef public Pickling encoding
+    cdef object sent_version
 
     @cython.locals(connection=Connection, queued=bint, is_idle=bint, size=Py_ssize_t)
     cpdef transmit(self, list batch)

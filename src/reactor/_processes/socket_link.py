@@ -22,8 +22,9 @@ from typing import Any
 from reactor._base.log import logger
 from reactor._core.scheduling import primitives
 from reactor._core.scheduling.scheduler import ActorThread
+from reactor._processes.pickling import Pickling
 from reactor._remote.inbound import Inbound
-from reactor._remote.link import PeerLink, Record
+from reactor._remote.link import REQUEST, PeerLink, Record
 from reactor.net._connection import Connection
 from reactor.net._link import Consumer
 from reactor.net._options import ChannelOptions
@@ -89,6 +90,8 @@ class SocketLink(PeerLink):
         self.keep_buffer = self.buffers.append
         self.arrived: list[Record] = []
         self.dispatched = 0
+        self.encoding: Pickling | None = None  # set if the peer may need its definitions
+        self.sent_version = 0  # of those definitions
 
     def start(self, inbound: Inbound) -> None:
         self.inbound = inbound
@@ -109,6 +112,11 @@ class SocketLink(PeerLink):
         connection = self.connection
         if connection.released:
             return
+        if self.encoding is not None and self.encoding.definitions is not None:
+            news = self.encoding.definitions.news_since(self.sent_version)
+            if news is not None:
+                self.sent_version = news[0]
+                batch.insert(0, (REQUEST, 0, "define", [dumps(news)]))
         data = dumps(batch, 5, buffer_callback=self.keep_buffer)
         # Mark the connection as queued, or it would schedule a flush for the next turn.
         queued, connection.queued = connection.queued, True

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import sys
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
+from reactor._base.redefinition import is_current
 from reactor._core.actors import provisional, spawning
 from reactor._core.actors.actor import POOL_OPTIONS, Actor
 from reactor._core.actors.base_cell import BaseCell
@@ -22,6 +22,7 @@ from reactor._core.actors.supervision_state import Crash
 from reactor._core.groups.entities import Entities
 from reactor._core.groups.pool_ref import Pool
 from reactor._core.groups.topics import Topic
+from reactor._core.messaging import waiting
 from reactor._core.messaging.dead_letters import DeadLetters
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.reply import Reply
@@ -29,9 +30,11 @@ from reactor._core.scheduling import affinity, calls, forking
 from reactor._core.scheduling.forked_exit import LoopGuard
 from reactor._core.scheduling.survey import Job, SurveyResult
 from reactor._placement import Placement, Settings
+from reactor._placement.placement import check_not_replacing, replaced_by
+from reactor._system import replacement
 from reactor._system.hosting import Hosting
 from reactor._system.services import Services, membership_of
-from reactor._system.system_thread import SystemThread
+from reactor._threads.executors import is_executor_thread_of
 from reactor.locks import Locks
 from reactor.tasks import Tasks
 from reactor.transport import TransportFactory
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 
     from reactor._core.actors.actor import ActorOptions
     from reactor._inspection.pending import PendingSnapshot
+    from reactor._system.lifetime import BackgroundRun
     from reactor.cluster import Cluster
     from reactor.metrics import Exporter, Metrics
     from reactor.monitor import Monitor
@@ -64,6 +68,8 @@ ENTITY_OPTIONS = ("idle", *ACTOR_OPTIONS)
 
 class System:
     """A tree of actors. Enter it with `async with` inside a loop, or `with` in threaded code.
+
+    Where no block fits, as in a notebook, call `start` and `close`.
 
     - `transport` forces a transport by name, or gives a configured one.
     - `threads` is the number of threads that run actors. A thread with fewer than `steal_below`
@@ -129,7 +135,7 @@ class System:
         self._tasks: Tasks | None = None
         self._entities: dict[object, tuple[Entities[Any], Settings]] = {}
         self._replaced: set[type] = set()  # the classes whose entities are a stand-in's
-        self._own_thread = contextlib.ExitStack()
+        self._background: BackgroundRun | None = None  # set by `with` and by `start`
         self.cluster = membership_of(cluster, processes)
         """This node and its view of the others, or None outside a cluster."""
         self._services = Services(
@@ -291,6 +297,7 @@ class System:
         settings = args, idle, options
         known = self._entities.get(cls)
         if known is None:
+            self._stop_earlier_definition(cls)
             make = partial(self._add_entities, cls, settings)
             known = calls.wait_for_call(self._started().thread, make)
         if (
@@ -401,19 +408,68 @@ class System:
                 raise
 
     def __enter__(self) -> Self:
-        from reactor._inspection.wake_signal import WAKE_SIGNAL
-
-        with contextlib.ExitStack() as stack:
-            if self._services.wants_inspection:
-                stack.enter_context(WAKE_SIGNAL.installed())  # only the main thread can do it
-            thread = SystemThread(self)
-            thread.start()
-            stack.callback(thread.stop)
-            self._own_thread = stack.pop_all()
+        self._run_in_background()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._own_thread.close()
+        if self._background is not None:
+            self._background.close()
+
+    def start(self) -> Self:
+        """Start the system on a thread of its own, and return it. `close` stops it.
+
+        This is for notebooks and for frameworks with start and stop hooks. The caller may have a
+        running loop. A system that is still open when the main thread ends is closed then.
+        """
+        self._run_in_background().outlive_caller([each.thread for each in self._runtimes])
+        return self
+
+    def close(self) -> None:
+        """Stop the system as the end of a `with` block does, and wait for that.
+
+        Any thread but the system's own may call this, any number of times.
+        """
+        if self._runtime is None:
+            return
+        if self._is_own_thread():
+            raise RuntimeError(
+                "close() waits for every actor and task, so none of them can call it. Tell the code"
+                " that started the system, or use threading.Thread(target=system.close).start()"
+            )
+        if self._background is None:
+            raise RuntimeError(
+                "close() is for a system that was begun with start(). This one stops at the end of"
+                " its `async with` block, or when its main function returns"
+            )
+        self._background.close()
+
+    def _run_in_background(self) -> BackgroundRun:
+        from reactor._system.lifetime import BackgroundRun
+
+        if self._runtime is not None:
+            raise RuntimeError("a System is entered once; make a new one")
+        self._background = BackgroundRun(self, self._services.wants_inspection)
+        return self._background
+
+    def _is_own_thread(self) -> bool:
+        """Whether the caller runs an actor or a task of this system, which a stop waits for."""
+        first, blocking = self._started().thread, waiting.on_this_thread.thread
+        if first.is_current() or first.calling_member() is not None:
+            return True
+        if blocking is not None and (blocking is first or blocking.shares_group_with(first)):
+            return True
+        return self.tasks._is_own_thread() or is_executor_thread_of(
+            [each.thread.loop for each in self._runtimes]
+        )
+
+    def _stop_earlier_definition(self, cls: type) -> None:
+        """If this durable class has been defined again, stop the earlier one's entities."""
+        earlier = replaced_by(cls, self._entities)
+        can_wait = self._background is not None and self.cluster is None and is_current(cls)
+        if earlier is not None and can_wait and not self._is_own_thread():
+            replacement.stop_entities(self._started().root, earlier)
+            self._placed().forget_entities(earlier)
+            self._entities.pop(earlier, None)
 
     def _survey(self, job: Job) -> list[SurveyResult]:
         """From any thread: run the job on each thread of this process and of its workers."""
@@ -470,6 +526,8 @@ class System:
                     f"{cls.__name__}.__init__ does not take the arguments given to entities. A key "
                     f"goes in brackets, as in entities({cls.__name__})[key], and is then self.key"
                 )
+            if self.process is None:  # a worker's parent decides
+                check_not_replacing(cls, self._entities)
             made = self._placed().entities(cls, settings)
             extension_of(cls).on_entities(self, cls)
             self._entities.setdefault(cls, made)  # another thread may have been first
@@ -477,4 +535,6 @@ class System:
 
 
 def _not_running() -> RuntimeError:
-    return RuntimeError("the System is not running; enter it with `async with` or `with`")
+    return RuntimeError(
+        "the System is not running; enter it with `async with` or `with`, or start() it"
+    )

@@ -16,7 +16,7 @@ class SystemThread:
     """A thread whose event loop enters the system, and leaves it when `stop` is called.
 
     The caller's thread uses `start` and `stop`. An error on the way in is raised by `start`, and a
-    later one by `stop`.
+    later one by the first `stop`. Any thread but the system's may call `stop`, also repeatedly.
     """
 
     def __init__(self, system: AbstractAsyncContextManager[object]) -> None:
@@ -57,8 +57,9 @@ class SystemThread:
         with contextlib.suppress(RuntimeError):  # the loop has ended already
             self._started.result().call_soon_threadsafe(self._leave.set)
         self._thread.join()
-        if self._error is not None:
-            raise self._error
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
 
     def _run(self) -> None:
         try:

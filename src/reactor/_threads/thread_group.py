@@ -25,6 +25,7 @@ from reactor._core.actors.base_cell import BaseCell
 from reactor._core.scheduling import affinity, calls
 from reactor._core.scheduling.group_membership import GroupMembership
 from reactor._threads.child_proxy import ProxiedRoot
+from reactor._threads.executors import with_marked_executor
 
 if TYPE_CHECKING:
     from reactor._core.actors.runtime import Runtime
@@ -178,4 +179,4 @@ class GroupThread:
 def new_runner() -> asyncio.Runner:
     import uvloop  # only a system that owns a loop pays for this import
 
-    return asyncio.Runner(loop_factory=uvloop.new_event_loop)
+    return asyncio.Runner(loop_factory=lambda: with_marked_executor(uvloop.new_event_loop()))

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
 
+from reactor._base.redefinition import is_redefinition
 from reactor.store._backends.base import FAILED, PAGE, RECORDS, REMINDERS, TELLS, ScannedRow
 from reactor.store._clock import StoreClock
 from reactor.store._commit import outboxes, procedures, savepoints, transactions
@@ -244,7 +245,9 @@ class Store:
     def _register(self, cls: type[DurableActor[Any]], table: str) -> None:
         """Reserve a table for a class of entities, and begin to deliver their letters."""
         other = self._classes.setdefault(table, cls)
-        if other is not cls:
+        if is_redefinition(other, cls):  # the system has stopped the earlier one's entities
+            self._classes[table] = cls
+        elif other is not cls:
             raise ValueError(
                 f"{other.__module__}.{other.__qualname__} has the table {table!r} already;"
                 f' give {cls.__name__} another, as class {cls.__name__}(..., table="name")'

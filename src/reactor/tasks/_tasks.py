@@ -124,6 +124,9 @@ class Tasks:
 
         return Schedule(self._loop, self._schedules, submit, name, delay, every)
 
+    def _is_own_thread(self) -> bool:
+        return any(pool.threads.has_current_thread() for pool in self._dispatcher.pools.values())
+
     def _stop_scheduling(self) -> None:
         self._scheduling = False
         for schedule in self._schedules.copy():

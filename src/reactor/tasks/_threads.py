@@ -35,13 +35,17 @@ class WorkerThreads:
             else:
                 name = f"{self._name}_{len(self._threads)}"
                 thread = threading.Thread(target=self._serve, name=name, daemon=True)
+                self._threads.append(thread)  # before it can ask `has_current_thread`
                 try:
                     thread.start()
                 except RuntimeError:  # no more threads, or the interpreter is exiting
+                    self._threads.pop()
                     return False
-                self._threads.append(thread)
             self._calls.put(function)
         return True
+
+    def has_current_thread(self) -> bool:
+        return threading.current_thread() in self._threads
 
     def end(self, wait: bool) -> None:
         with self._lock:

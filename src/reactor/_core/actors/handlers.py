@@ -11,7 +11,12 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reactor._core.actors.method_lookup import is_made_on_access, method_named, name_of
+from reactor._core.actors.method_lookup import (
+    check_not_outdated,
+    is_made_on_access,
+    method_named,
+    name_of,
+)
 from reactor._core.actors.options import options_of
 from reactor._core.actors.parameters import UNCHECKED, Parameters
 from reactor._core.messaging.waiting import as_async_def
@@ -263,6 +268,7 @@ class ActorType:
             handler = self.resolve_own(method)
             if handler.name.startswith("_"):
                 raise _private_error(self.cls, handler.name)
+            check_not_outdated(self.cls, method, handler.name)
             if method in self.own_calls:
                 self.messages[method] = handler
         return handler

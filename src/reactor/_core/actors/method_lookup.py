@@ -15,6 +15,7 @@ from functools import partialmethod, singledispatchmethod
 from types import FunctionType
 from typing import Any, Generic
 
+from reactor._base.redefinition import has_same_code, is_current, other_definition_in
 from reactor._core.actors import mistakes
 from reactor._values.signatures import either, signature_of
 
@@ -38,9 +39,22 @@ def name_of(cls: type, method: object) -> str:
     ]
     if not names and isinstance(method, FunctionType):
         names = [name for name in _names_in_protocols(method) if hasattr(cls, name)]
+    if not names and other_definition_in(cls, method) is not None:
+        names = [method.__qualname__.rpartition(".")[2]]  # type: ignore[attr-defined]
     if not names or not (callable(method) or isinstance(method, ADAPTED)):
         raise TypeError(mistakes.not_a_message(cls, method, names))
     return min(names, key=lambda name: name.startswith("_"))
+
+
+def check_not_outdated(cls: type, method: Any, name: str) -> None:
+    """Refuse a method that was changed when its class was defined again, after `cls` was.
+
+    The actor would silently run the old code. An unchanged or an older method just names its own.
+    """
+    base = other_definition_in(cls, method)
+    own = None if base is None else vars(base)[method.__qualname__.rpartition(".")[2]]
+    if base is not None and not is_current(base) and not has_same_code(own, method):
+        raise TypeError(mistakes.defined_twice(base, method, name))
 
 
 def method_named(cls: type, name: str) -> Callable[..., object]:

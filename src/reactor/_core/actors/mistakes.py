@@ -92,7 +92,7 @@ def not_a_message(cls: type, method: Any, names: list[str]) -> str:
     owner, _, name = method.__qualname__.rpartition(".")
     twin = next((base for base in cls.__mro__ if base.__qualname__ == owner), None)
     if twin is not None and (twin.__module__ == method.__module__ or _share_file(twin, method)):
-        return _defined_twice(twin, method, name)
+        return defined_twice(twin, method, name)
     if name == "<lambda>":
         return (
             f"a lambda is not a method of {actor}; write the method and then its arguments, as in "
@@ -107,7 +107,7 @@ def _share_file(cls: type, method: object) -> bool:
     return files[0] is not None and files[0] == files[1]
 
 
-def _defined_twice(cls: type, method: FunctionType, name: str) -> str:
+def defined_twice(cls: type, method: FunctionType, name: str) -> str:
     actor = cls.__name__
     problem = (
         f"the class {actor} has been defined twice, and this actor is of the other {actor} than "

@@ -55,6 +55,9 @@ class OtherLoopBudget(threading.local):
 
 
 on_this_thread = OnThisThread()
+# For each thread of a system, the loop that was running where `System.start` was called. It hosts
+# none of that system's actors, so `result()` may block it, as a notebook's cell would.
+blockable_loops: dict[ActorThread, asyncio.AbstractEventLoop] = {}
 other_loop_budget = OtherLoopBudget()
 
 
@@ -221,7 +224,8 @@ def _wait_until_closed(thread: ActorThread) -> None:
 
 def block(reply: ReplyCore, timeout: float | None) -> object:
     """Block for the outcome, until `timeout` or the reply's own deadline, whichever is sooner."""
-    if asyncio._get_running_loop() is not None:
+    loop = asyncio._get_running_loop()
+    if loop is not None and blockable_loops.get(reply.thread) is not loop:
         if reply.done():
             return reply.outcome()
         raise RuntimeError("result() would block this thread's event loop; use await")

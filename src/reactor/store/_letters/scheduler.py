@@ -64,7 +64,11 @@ class LetterScheduler:
 
     def register(self, name: str, system: System, cls: type) -> None:
         """Begin to deliver the letters of a class, whose table is called `name`."""
-        if self.is_stopped or name in self.dispatchers:
+        if self.is_stopped:
+            return
+        if name in self.dispatchers:  # the class may have been defined again
+            known = self.dispatchers[name]
+            known.cls, known.suspects.cls, known.entities = cls, cls, system.entities(cls)
             return
         dispatcher = self.dispatchers[name] = LetterDispatcher(
             self, system, cls, name, QUEUE_CAPACITY, SWEEP_INTERVAL
