@@ -1,5 +1,6 @@
 """Streams between nodes: typed items, other versions of a class, bad records and shard moves."""
 
+import asyncio
 import itertools
 from collections.abc import Iterator
 
@@ -7,7 +8,9 @@ import msgspec
 import pytest
 
 from reactor import Actor, ActorStopped
+from reactor.store import DurableActor
 from tests.cluster.support import cluster_of, key_on
+from tests.support import until
 
 
 class Row(msgspec.Struct):
@@ -27,6 +30,17 @@ class Feed(Actor):
 
     def retyped(self) -> Iterator[int]:
         yield 1
+
+
+class Ticker(DurableActor[int]):
+    def ticks(self) -> Iterator[int]:
+        try:
+            yield from itertools.count()
+        finally:
+            self.state += 1
+
+    def closed(self) -> int:
+        return self.state
 
 
 def other_version():
@@ -64,6 +78,32 @@ async def test_items_are_checked_and_a_leaving_node_ends_its_streams(etcd):
             await read(stream, seen := [])
         assert seen == list(range(1, len(seen) + 1))
         assert await anext(feed.stream(Feed.numbers)) == 0
+
+
+async def test_a_join_spares_a_durable_stream_and_a_reader_that_leaves_ends_it(etcd, server):
+    async with cluster_of(etcd, 1, Ticker, store=server.url, grace=600) as nodes:
+        [first] = nodes
+        tickers = [first.entities(Ticker)[key] for key in range(8)]
+        streams = [ticker.stream(Ticker.ticks) for ticker in tickers]
+        assert [await anext(stream) for stream in streams] == [0] * 8
+        second = await nodes.add()
+        await until(
+            lambda: any(
+                first.cluster.owner_of(Ticker, key) != first.cluster.node for key in range(8)
+            )
+        )
+        for stream in streams:
+            assert [await anext(stream) for _ in range(300)] == list(range(1, 301))
+            stream.close()
+        await nodes.settled()
+        assert [await ticker.ask(Ticker.closed) for ticker in tickers] == [1] * 8
+
+        key = key_on(first, Ticker)
+        stream = second.entities(Ticker)[key].stream(Ticker.ticks)
+        await anext(stream)
+        await nodes.stop(second)
+        while not await first.entities(Ticker)[key].ask(Ticker.closed):
+            await asyncio.sleep(0.002)
 
 
 async def test_another_version_of_the_method_is_refused_and_never_an_empty_stream(etcd, logs):

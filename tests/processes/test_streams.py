@@ -53,6 +53,7 @@ async def test_a_pool_spreads_streams_and_a_death_ends_them_at_either_end(logs):
         while len(pids) < 2:  # the second part takes work once it has been built
             unread = [pool.stream(Source.pids) for _ in range(6)]
             pids = set(await asyncio.gather(*map(anext, unread)))
+        assert await pool.ask(Source.pid) in pids  # open streams do not occupy the members
         del unread
         assert await worker.ask(Source.count, pool) == 1000  # the parent passes it on
 

@@ -134,6 +134,13 @@ async def test_a_change_to_a_part_from_before_a_yield_is_never_lost(storage):
             notes.append(note)
             yield note
 
+    def putting_back(meter):
+        notes = meter.state.notes
+        for note in "xy":
+            notes.append(note)
+            meter.state.notes = notes
+            yield note
+
     def reading(meter):
         own = []
         for note in list(meter.state.notes):
@@ -147,6 +154,8 @@ async def test_a_change_to_a_part_from_before_a_yield_is_never_lost(storage):
             await collect(meter.stream(Meter.plain, keeping), seen := [])
         assert (await stored(meter)).notes == seen
         assert await collect(meter.stream(Meter.plain, reading)) == [["a"]]
+        await collect(meter.stream(Meter.plain, putting_back))
+        assert (await stored(meter)).notes == ["a", "x", "y"]
 
         for key in range(3):
             await table.put(key, Tally())

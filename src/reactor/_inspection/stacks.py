@@ -26,6 +26,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from reactor._core.streams.driving import generator_in
+
 if TYPE_CHECKING:
     from reactor.snapshot import Frame
 
@@ -46,10 +48,15 @@ def of_task(task: Any) -> list[Frame]:
     """Return the task's chain of awaits. `Task.get_stack` gives only its first frame."""
     frames = []
     step = task.get_coro()
-    while frame := getattr(step, "cr_frame", None) or getattr(step, "gi_frame", None):
+    while frame := _attribute_of(step, "cr_frame", "gi_frame", "ag_frame"):
         frames.append(_described(frame))
-        step = getattr(step, "cr_await", None) or getattr(step, "gi_yieldfrom", None)
+        step = generator_in(frame) or _attribute_of(step, "cr_await", "gi_yieldfrom", "ag_await")
     return [frame for frame in frames[-MAX_FRAMES:] if not RUNTIME_FILES.search(frame["file"])]
+
+
+def _attribute_of(step: object, *names: str) -> Any:
+    """Return whichever of these a coroutine, a generator or an async generator has, or None."""
+    return next(filter(None, (getattr(step, name, None) for name in names)), None)
 
 
 def of_threads(idents: list[int]) -> dict[int, list[Frame]]:

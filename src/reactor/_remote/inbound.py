@@ -5,8 +5,8 @@ Each call returns exactly one credit to its sender. When it does so depends on t
 | Call | Credited when |
 |---|---|
 | a tell | it leaves the mailbox, or enters one that sheds |
-| an ask | it enters the mailbox |
-| a job of a pool | its handler has ended |
+| an ask, or a stream of a pool | it enters the mailbox |
+| any other job of a pool | its handler has ended |
 | one that is refused | it is refused |
 
 `Inbound` runs on the system's first thread. `RemoteDelivery` and `RemoteTell` run on the
@@ -304,9 +304,11 @@ class RemoteDelivery:
             reply.recipient = target
             target.mailbox.offer(reply)
             target.wake_for_message()
-            return
-        target.accept(reply)
-        if not self.is_job and not target.mailbox.call_when_admitted(reply, self):
+        else:
+            target.accept(reply)
+        # A stream may never end, and must not keep its pool from sending the member other jobs.
+        is_credited_on_entry = not self.is_job or reply.stream is not None
+        if is_credited_on_entry and not target.mailbox.call_when_admitted(reply, self):
             self.credit()
 
     def credit(self) -> None:

@@ -96,7 +96,7 @@ class RemotePool(Forwarder):
 
     def room_in(self, part: RemotePart, handler: Handler) -> int:
         """Return how many messages the part may have in flight if the next is for this handler."""
-        if handler.reentrant or handler.batch_limit or handler.is_stream:
+        if handler.reentrant or handler.batch_limit:
             return max(part.proxy.window, part.size)
         if handler.is_async or self.blocking:
             return part.size

@@ -96,6 +96,12 @@ class Source(PlainSource):
         finally:
             self.log.append("closed")
 
+    @handler(priority=5)
+    def urgent(self):
+        for _ in range(3):
+            self.log.append("stretch")
+            yield None
+
     async def stubborn(self):
         try:
             while True:
@@ -199,6 +205,19 @@ async def test_fast_streams_starve_neither_the_mailbox_nor_the_loop_nor_each_oth
     for reader in readers:
         reader.cancel()
     await asyncio.wait(readers)
+
+
+@pytest.mark.parametrize("size", [None, 1], ids=["actor", "pool"])
+async def test_a_stream_of_high_priority_lets_waiting_messages_pass(system, size):
+    source = (
+        system.spawn(Source, log := []) if size is None else system.pool(Source, log := [], size=1)
+    )
+    stream = source.stream(Source.urgent)
+    for _ in range(3):
+        source.tell(Source.note, "message")
+    await collect(stream)
+    await source.ask(Source.call, len, "")
+    assert "message" in log[:3]
 
 
 async def test_scopes_may_span_a_yield(system, clock):
@@ -407,6 +426,7 @@ async def test_a_snapshot_shows_an_open_stream(system):
     await anext(stream)
     [row] = (await system.snapshot())["suspended"]
     assert (row["path"], row["method"]) == ("/source", "count")
+    assert [frame["function"] for frame in row["stack"]] == ["count"]
 
 
 async def test_a_response_streams_until_the_client_leaves(system):

@@ -15,6 +15,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
 from reactor._core.streams.producer import StreamProducer
@@ -49,6 +50,12 @@ def as_stream_handler(function: Callable[..., object]) -> Callable[..., object]:
     return serve
 
 
+def generator_in(frame: FrameType) -> object:
+    """Return the generator that this frame of a stream's Task is stepping, or else None."""
+    is_driver = frame.f_code is _drive_async.__code__ or frame.f_code is _drive_plain.__code__
+    return frame.f_locals["items"] if is_driver else None
+
+
 def _checked(items: object, function: object) -> PlainItems:
     if isinstance(items, Generator):
         return items
@@ -70,7 +77,7 @@ async def _pause(producer: StreamProducer) -> CancelledError | None:
             await producer.wait()
         except CancelledError as error:
             cancellation = error
-            producer.hurry()
+            producer.on_cancelled()
         if producer.resume():
             return cancellation
 

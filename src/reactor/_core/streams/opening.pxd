@@ -3,7 +3,7 @@ cimport cython
 from reactor._core.scheduling cimport primitives
 from reactor._core.actors.cell cimport Cell
 from reactor._core.actors.handlers cimport ActorType, Handler
-from reactor._core.messaging.message cimport Message, ReplyCore
+from reactor._core.messaging.message cimport Message, Recipient, ReplyCore
 from reactor._core.messaging.refcore cimport RefCore
 from reactor._core.scheduling.scheduler cimport ActorThread
 

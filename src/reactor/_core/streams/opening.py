@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import ABSENT, ActorType, Handler
-from reactor._core.messaging.message import Message, ReplyCore
+from reactor._core.messaging.message import Message, Recipient, ReplyCore
 from reactor._core.messaging.refcore import RefCore
 from reactor._core.scheduling import calls, primitives
 from reactor._core.scheduling.scheduler import ActorThread
@@ -60,7 +60,7 @@ def note_reader(ask: ReplyCore, own: ActorThread, reader: Message) -> None:
         ask.recipient.check_for_deadlock(reader)
 
 
-def _set_sender(ask: ReplyCore, sender: Cell | None) -> None:
+def _set_sender(ask: ReplyCore, sender: Recipient | None) -> None:
     ask.sender = sender
 
 

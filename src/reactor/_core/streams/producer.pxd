@@ -2,8 +2,9 @@ cimport cython
 
 from reactor._core.scheduling cimport primitives
 from reactor._core.actors.actor_cell cimport ActorCell, GroupCell
+from reactor._core.actors.handlers cimport Handler
 from reactor._core.messaging.mailbox cimport Mailbox
-from reactor._core.messaging.message cimport ReplyCore
+from reactor._core.messaging.message cimport Message, ReplyCore
 from reactor._core.scheduling.meter cimport MethodMeter
 from reactor._core.scheduling.scheduler cimport ActorThread
 from reactor._core.streams.receiver cimport ItemReceiver
@@ -42,11 +43,12 @@ cdef class StreamProducer:
     cdef Py_ssize_t batch_weight, room
     cdef double slice_end
     cdef int state
-    cdef bint is_exclusive, is_flush_due
+    cdef bint is_exclusive, is_flush_due, is_urgent
 
     cpdef bint is_over(self) except -1
     cpdef bint is_left_behind(self) except -1
     cpdef bint put(self, item) except -1
+    @cython.locals(start=double, seconds=double)
     cpdef bint fill(self, items) except -1
     @cython.locals(room=Py_ssize_t)
     cpdef bint fill_on_worker(self, items) except -1
@@ -61,6 +63,8 @@ cdef class StreamProducer:
     cpdef let_go(self)
     @cython.locals(cell=ActorCell, ask=ReplyCore, turn=ReplyCore, is_free=bint)
     cdef request_turn(self)
+    @cython.locals(priority=long, mailbox=Mailbox, following=Message)
+    cdef long turn_priority(self) except? -1
     cpdef hurry(self)
     cdef take_turn(self)
     cdef fail(self, error)

@@ -27,10 +27,13 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from reactor._base.errors import ActorStopped, MailboxFull
 from reactor._core.actors.actor_cell import ActorCell, GroupCell
+from reactor._core.actors.handlers import Handler
+from reactor._core.actors.options import handler
 from reactor._core.actors.states import RUNNING
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging.message import ReplyCore
@@ -66,6 +69,7 @@ class OpenStreams:
         """Give the free actor to a cancelled generator. Return False if none is waiting."""
         while self.urgent:
             producer: StreamProducer = self.urgent.popleft()
+            producer.is_urgent = False
             if producer.state == AWAITS_TURN:
                 producer.take_turn()
                 self.cell.wake()  # for the next one, or the lifecycle's step that this put off
@@ -84,6 +88,7 @@ class StreamProducer:
         self.streams = admit_stream(self.cell)
         self.streams.producers[self] = None
         self.state = PRODUCING
+        self.is_urgent = False  # it is in `streams.urgent`
         self.is_exclusive = self.ask.handler.exclusive
         # The mailbox of the actor's pool, whose messages wait for the actor too.
         parent = self.cell.parent
@@ -122,10 +127,17 @@ class StreamProducer:
 
     def fill(self, items: Iterator[object]) -> bool:
         """Run a plain generator until it must let go. Return whether it has ended."""
-        for item in items:  # noqa: SIM110  (a generator is slow, and cannot be compiled here)
-            if not self.put(item):
-                return False
-        return True
+        start = primitives.now()
+        try:
+            for item in items:  # noqa: SIM110  (a generator is slow, and cannot be compiled here)
+                if not self.put(item):
+                    return False
+            return True
+        finally:
+            if self.ask.task is not None:  # else `deliver` is timing this
+                seconds = primitives.now() - start
+                self.cell.worked += seconds
+                self.cell.report_if_slow(self.ask.handler, seconds)
 
     def fill_on_worker(self, items: Iterator[object]) -> bool:
         """Do as `fill` does, on a blocking actor's own thread."""
@@ -219,12 +231,21 @@ class StreamProducer:
         if is_free or not self.is_exclusive:
             self.take_turn()
             return
-        cell.notify(ask.handler, (), ask.context, self.claim_turn, None)
+        cell.notify(turn_notice(self.turn_priority()), (), ask.context, self.claim_turn, None)
         turn = self.turn = ask.awaiting = ReplyCore(self.thread)
         turn.handler, turn.recipient, turn.waited_at = ask.handler, cell, primitives.now()
         turn.subscribe(self.on_deadlock)
         if cell.busy:  # else the wait that closes a cycle is yet to come, and checks for itself
             cell.check_for_deadlock(ask)
+
+    def turn_priority(self) -> int:
+        """Return the method's priority, lowered so that the next waiting message goes first."""
+        priority = self.ask.handler.priority
+        for mailbox in self.cell.mailbox, self.shared_mailbox:
+            following = None if mailbox is None else mailbox.peek()
+            if following is not None:
+                priority = min(priority, following.handler.priority)
+        return priority
 
     def claim_turn(self) -> bool:
         """Take the turn whose notice has left the mailbox. The notice itself is never handled."""
@@ -236,13 +257,20 @@ class StreamProducer:
         if self.turn is not None and self.turn.done():
             self.fail(self.turn.claim_error())
 
+    def on_cancelled(self) -> None:
+        """Take the news that the Task was cancelled while it waited."""
+        # A generator that answers each timeout with an item could otherwise run ahead without end.
+        if len(self.sent_weights) < 2 * WINDOW or self.is_over():
+            self.hurry()
+
     def hurry(self) -> None:
         """Get the next turn, whatever the room and the mailbox, as the generator is cancelled."""
         if self.state == AWAITS_ROOM or self.state == AWAITS_TURN:
             self.state = AWAITS_TURN
             if self.is_left_behind() or not self.is_exclusive:
                 self.take_turn()
-            else:
+            elif not self.is_urgent:  # anyio repeats a cancellation in each pass of the loop
+                self.is_urgent = True
                 self.streams.urgent.append(self)
                 self.cell.wake()
 
@@ -309,6 +337,12 @@ def admit_stream(cell: ActorCell) -> OpenStreams:
     if len(streams.producers) >= MAX_STREAMS:
         raise MailboxFull(f"{cell} has {MAX_STREAMS} open streams, and takes no more")
     return streams
+
+
+@cache
+def turn_notice(priority: int) -> Handler:
+    """Return the handler of a notice that waits for a turn. It is never called."""
+    return Handler("the turn of a stream", handler(priority=priority)(lambda: None))
 
 
 def retiring_error(cell: ActorCell) -> ActorStopped:

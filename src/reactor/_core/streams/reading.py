@@ -55,7 +55,7 @@ class ReplyStream(Generic[T_co]):
         return AsyncStreamIterator(self)
 
     async def __anext__(self) -> T_co:
-        if not self._items:
+        while not self._items:
             await self._refill()
         return self._items.popleft()
 
@@ -65,7 +65,7 @@ class ReplyStream(Generic[T_co]):
     def __next__(self) -> T_co:
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("`for` would block this thread's event loop; use `async for`")
-        if not self._items:
+        while not self._items:
             self._buffer.block(self._ask)
             self._take(StopIteration)
         return self._items.popleft()
@@ -165,7 +165,7 @@ class AsyncStreamIterator(StreamIterator[T_co]):
         return self
 
     async def __anext__(self) -> T_co:
-        if not self._items:
+        while not self._items:
             await self._stream._refill()
         return self._items.popleft()
 
