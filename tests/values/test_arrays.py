@@ -180,7 +180,7 @@ class Learner(DurableActor[Weights]):
         view[0] = 5
         with pytest.raises(KeyError):
             await self.system.store.call(fail)
-        self.state.values[2] = 6
+        view[1] = 6
 
 
 async def test_a_change_in_place_is_stored_or_undone(lite):

@@ -1,5 +1,6 @@
 """Pydantic models come back as they were, or are refused by an error that names the field."""
 
+import asyncio
 import datetime
 import enum
 import functools
@@ -10,14 +11,16 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID, uuid4
 
 import msgspec
+import numpy
 import pydantic
 import pydantic_core
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, PrivateAttr, RootModel
 
-from reactor import handler
+from reactor import Actor, handler
 from reactor.store import BadRecord, DurableActor, Retry
-from tests.store.support import SqliteDatabase, delivered
+from tests.cluster.support import cluster_of, keys_on
+from tests.store.support import Conflicts, SqliteDatabase, delivered
 from tests.values.generated import Colour, fingerprint
 
 T = TypeVar("T")
@@ -515,6 +518,21 @@ async def test_a_change_to_any_part_is_stored_or_undone(lite):
         assert await call(lite, cls, fingerprint) == fingerprint(wanted)
 
 
+async def test_a_redo_gets_the_models_and_arrays_of_the_first_try(lite):
+    async def consume(model, vector):
+        change_everything(model)
+        vector += 1
+        await conflicts.meet()
+        return fingerprint(model), vector.tolist()
+
+    wanted = Everything(home=SPECIAL.home)
+    change_everything(wanted)
+    async with lite.system() as system:
+        conflicts = Conflicts(system, 2)
+        outcome = await system.store.call(consume, Everything(home=SPECIAL.home), numpy.zeros(1))
+    assert outcome == (fingerprint(wanted), [1])
+
+
 class Importer(DurableActor[list[str]]):
     def begin(self) -> None:
         self.ref.tell(Importer.take, Item(cents=1))
@@ -540,3 +558,22 @@ async def test_a_failed_letter_keeps_its_validation_error(lite):
     assert (name, text) == ("ValidationError", str(validation_error()))
     assert "'tea'" in args
     assert "$py" not in args
+
+
+async def test_nodes_of_two_versions_exchange_a_model(etcd):
+    def version(model):
+        def echo(self, value):
+            return value
+
+        echo.__annotations__ = {"value": model, "return": model}
+        return type("Echo", (Actor,), {"echo": echo})
+
+    old, new = version(Twin), version(NewTwin)
+    async with cluster_of(etcd, 2) as nodes:
+        senders = nodes[0].entities(old), nodes[1].entities(new)
+        await asyncio.gather(*(node.cluster.settled(2) for node in nodes))
+        on_old, on_new = next(keys_on(nodes[0], old)), next(keys_on(nodes[1], new))
+        echoed = await senders[0][on_new].ask(old.echo, Twin(cents=1))
+        assert fingerprint(echoed) == fingerprint(Twin(cents=1))
+        echoed = await senders[1][on_old].ask(new.echo, NewTwin(cents=1, tags=["lost"]))
+        assert fingerprint(echoed) == fingerprint(NewTwin(cents=1))

@@ -99,18 +99,6 @@ def is_same_array(given: NumpyObject, read: NumpyObject) -> bool:
     return bool(numpy.array_equal(_content(given, order), _content(read, order)))
 
 
-def saved_content(array: NumpyObject) -> bytes:
-    """Return a copy of an array's items for `refill`, or nothing if they are objects."""
-    return b"" if array.dtype.hasobject else bytes(_numpy().asarray(array).tobytes())
-
-
-def refill(array: NumpyObject, content: bytes) -> None:
-    """Give an array its `saved_content` again, unless it is read-only or has been resized."""
-    numpy = _numpy()
-    if content and array.flags.writeable and array.nbytes == len(content):
-        numpy.asarray(array)[...] = numpy.frombuffer(content, array.dtype).reshape(array.shape)
-
-
 def has_dtype(array: NumpyObject, scalars: tuple[type, ...]) -> bool:
     """Return whether the items are of one of these classes. `long` and `longlong` count as one."""
     if issubclass(array.dtype.type, scalars):

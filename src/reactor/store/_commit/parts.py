@@ -36,7 +36,9 @@ from uuid import UUID
 from msgspec import Struct
 
 from reactor import Actor
-from reactor._values.classes import layout_of
+from reactor._values import arrays
+from reactor._values.classes import Layout, layout_of
+from reactor._values.wrappers import wrapper_of
 from reactor.store._commit import primitives
 
 NUMBERS = (int, float, complex, Decimal, Fraction)
@@ -53,7 +55,7 @@ class ClassTraits:
 
     def __init__(self, cls: type) -> None:
         layout = None if issubclass(cls, Enum) else layout_of(cls)
-        self.is_atom = layout is None and issubclass(cls, ATOMS)
+        self.is_atom = layout is None and (issubclass(cls, ATOMS) or _is_library_atom(cls))
         self.is_tuple = layout is None and issubclass(cls, tuple | frozenset)
         self.is_frozen = _is_frozen(cls)
         self.members = members_of(cls) if layout is not None or _is_programs_own(cls) else ()
@@ -69,7 +71,7 @@ class ClassTraits:
         self.is_opaque = (
             layout is None
             or issubclass(cls, ATOMS + CONTAINERS)
-            or hasattr(cls, "__getattr__")
+            or _has_own_getattr(cls, layout)
             or _has_descriptor(cls, layout.names)
         )
 
@@ -324,6 +326,20 @@ def _is_programs_own(cls: type) -> bool:
     package = str(cls.__module__).partition(".")[0]
     is_own = package != "reactor" and package not in sys.stdlib_module_names
     return cls is SimpleNamespace or (is_own and not issubclass(cls, Actor))
+
+
+def _is_library_atom(cls: type) -> bool:
+    """Whether it is an immutable class of NumPy or Pydantic, such as `float32` or `HttpUrl`."""
+    wrapper = wrapper_of(cls)
+    if wrapper is not None:
+        return wrapper.content_type is not object
+    return arrays.numpy_base(cls) == "generic" and not hasattr(cls, "__setitem__")
+
+
+def _has_own_getattr(cls: type, layout: Layout) -> bool:
+    """Whether the class has a `__getattr__` besides Pydantic's, which reads only the slots."""
+    method = getattr(cls, "__getattr__", None)
+    return method is not None and (layout.states is None or method.__module__ != "pydantic.main")
 
 
 def _has_descriptor(cls: type, names: tuple[str, ...]) -> bool:
