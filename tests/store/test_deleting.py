@@ -8,10 +8,11 @@ import uuid
 import msgspec
 import pytest
 
+from reactor.cli._store import subcommands
 from reactor.store import BadRecord, DurableActor, ResultDeleted
 from reactor.testing import Clock, run_until_idle
 from tests.store.nodes import ALL, BOTH, opened, take
-from tests.store.support import Conflicts, letters, until
+from tests.store.support import Conflicts, SqliteDatabase, letters, until
 from tests.store.virtual import DAY, in_virtual_time
 
 HOUR = 3600
@@ -306,3 +307,29 @@ async def test_states_expire_in_workers_and_on_a_node(server, kind):
 def test_a_bad_lifetime_is_refused(seconds):
     with pytest.raises((TypeError, ValueError), match="expire_after"):
         expiring(seconds)
+
+
+async def test_a_stream_can_clear_the_state(db):
+    class Exporter(User):
+        def export(self):
+            yield self.state.name
+            self.clear_state()
+            yield self.state.name
+
+    async with db.system() as system:
+        user = system.entities(Exporter)["u"]
+        await user.ask(User.rename, "ann")
+        assert [name async for name in user.stream(Exporter.export)] == ["ann", ""]
+        assert await all_rows(db) == []
+
+
+async def test_a_dump_keeps_the_times_of_states_and_the_kept_results(db, tmp_path, capsys):
+    async with db.system() as system:
+        await system.entities(Session)["s"].once("t").ask(User.rename, "ann")
+    await asyncio.to_thread(subcommands.run, "dump", db.url, [])
+    (dump := tmp_path / "dump.jsonl").write_text(capsys.readouterr().out)
+    other = SqliteDatabase(tmp_path / "other.db")
+    await asyncio.to_thread(subcommands.run, "load", other.url, [str(dump)])
+    query = "SELECT key, data, due FROM reactor_records WHERE due IS NOT NULL ORDER BY name"
+    assert len(rows := await other.execute(query)) == 2
+    assert rows == [tuple(row) for row in await db.execute(query)]

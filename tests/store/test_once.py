@@ -14,7 +14,7 @@ import pytest
 
 from reactor import Deadlock, System, batch_handler, handler
 from reactor.store import DurableActor, StoreError, TokenReused
-from reactor.testing import Clock
+from reactor.testing import Clock, EntityProbe
 from tests.cluster.support import cluster_of, key_on
 from tests.store.support import Conflicts, SqliteDatabase, delivered, failures
 from tests.store.virtual import DAY, in_virtual_time
@@ -186,14 +186,14 @@ async def test_mistakes_are_refused_at_the_call():
             till.once(1).ask(Till.pay_each, 1)
 
 
-async def test_once_works_with_letters_redos_the_stash_priorities_and_clearing(db):
+async def test_once_works_with_letters_redos_the_stash_priorities_and_clearing(db, monkeypatch):
     async with db.system() as system:
         tills = system.entities(Till)
         till = tills["t"]
         await asyncio.gather(*(till.ask(Till.forward, token) for token in "aab"))
         await delivered(system, Till)
         assert await tills["other"].ask(Till.count) == 2
-        await till.ask(Till.set, "conflicts", Conflicts(system))
+        monkeypatch.setattr(Till, "conflicts", Conflicts(system), raising=False)
         assert [await till.once("redo").ask(Till.pay_contended) for _ in range(2)] == [1, 1]
         await till.ask(Till.set, "is_open", False)
         stashed = [till.once("stash").ask(Till.pay_when_open) for _ in range(2)]
@@ -240,3 +240,14 @@ async def test_a_deadlock_through_once_is_found_across_nodes(etcd, server):
         a, b = (key_on(node, Till) for node in nodes)
         with pytest.raises(Deadlock):
             await nodes[0].entities(Till)[a].ask(Till.ask_next, [b, a, b])
+
+
+async def test_a_probe_records_a_call_through_once_as_the_call_itself():
+    async with System(store=IN_MEMORY) as system:
+        system.entities(Till)  # which gives the class its variants
+    async with System(store=IN_MEMORY) as system:
+        probe = EntityProbe(system, Till)
+        for _ in range(2):
+            await system.entities(Till)["t"].once("a").ask(Till.pay, 1)
+        await probe.expect(Till.pay, 1)
+        await probe.expect_nothing()

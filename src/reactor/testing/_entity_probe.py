@@ -58,7 +58,7 @@ def _stand_in_for(cls: type[A], recording: Ref[Recording], answers: Answers) -> 
     for name, _ in inspect.getmembers(cls, is_method):
         if name.startswith("on_") and hasattr(base, name):
             members[name] = getattr(base, name)
-        elif not hasattr(base, name) and not name.startswith("__"):
+        elif not hasattr(base, name) and not name.startswith("__") and name.isidentifier():
             members[name] = _recorder(method_named(cls, name), recording, answers)
     return types.new_class(
         f"Probe[{cls.__name__}]", bases, options, lambda body: body.update(members)

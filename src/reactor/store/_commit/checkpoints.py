@@ -189,7 +189,8 @@ class Checkpoints:
 
     def has_untried_suspects(self) -> bool:
         """Whether a letter that is due may have killed an earlier program, and is still untried."""
-        tables = self.backend.tables_due(self.now())
+        due = self.backend.tables_due(self.now())
+        tables = [table for table in due if not table.startswith(base.DATED)]
         return any(table.partition(":")[2] not in self.cleared_classes for table in tables)
 
     def sleep(self, until: float) -> None:

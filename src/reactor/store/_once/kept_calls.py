@@ -8,53 +8,25 @@ transaction, the repeat is answered only once those commits are stored.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from reactor._values.calls import CallCodecs
-from reactor._values.codec import ValueCodec
-from reactor._values.refusal import Refusal
-from reactor.extension import method_named
 from reactor.store._backends.base import PAGE, ScannedRow
 from reactor.store._backends.paging import page_end
-from reactor.store._commit.transactions import CURRENT, IMMUTABLE
 from reactor.store._errors import BadRecord, ResultDeleted, TokenReused
 from reactor.store._expiry.lifetimes import cutoff
 from reactor.store._once import kept_rows
+from reactor.store._once.keeping import ResultKeeper
 from reactor.store._once.stamps import DIGEST_END, TOKEN_END, TOLD
 from reactor.store._once.token_filter import TokenFilter
 from reactor.store._tables.key_encoding import PAST
 from reactor.store._tables.key_ranges import row_at
-from reactor.store._tables.records import LIMITS, PLAIN
 
 if TYPE_CHECKING:
     from reactor.store._entities.entity import Entity
 
 
-class KeptCalls:
+class KeptCalls(ResultKeeper):
     """Runs the calls of one method that come through `once`. All threads share it."""
-
-    def __init__(self, name: str, adapter: Callable[..., object] | None) -> None:
-        self.name = name
-        self.adapter = adapter  # for a method that does not take the actor first, as a static one
-        self.codecs: dict[type, tuple[CallCodecs, ValueCodec]] = {}
-
-    def call(
-        self, actor: Any, stamp: bytes, args: tuple[object, ...], keywords: dict[str, object]
-    ) -> object:
-        """Run a plain method. The result is a coroutine if that takes a wait."""
-        entity: Entity = actor._reactor_entity
-        tokens = entity.tokens
-        key = entity.key + stamp[:TOKEN_END]
-        if tokens is None or tokens.may_have(key):
-            return self.look_up_and_call(actor, stamp, args, keywords)
-        stashes = entity.stashes
-        value = (self.adapter or getattr(type(actor), self.name))(actor, *args, **keywords)
-        if type(value) not in IMMUTABLE and inspect.isawaitable(value):
-            return self.await_and_keep(actor, stamp, value, stashes)
-        if entity.stashes == stashes:
-            self.keep(actor, entity, key, stamp, value)
-        return value
 
     async def look_up_and_call(
         self, actor: Any, stamp: bytes, args: tuple[object, ...], keywords: dict[str, object]
@@ -64,38 +36,16 @@ class KeptCalls:
         if row is not None:
             return self.repeat(actor, stamp, row[3])
         stashes = entity.stashes
-        value = (self.adapter or getattr(type(actor), self.name))(actor, *args, **keywords)
+        value = self.run_method(actor, args, keywords)
         return await self.await_and_keep(actor, stamp, value, stashes)
 
-    async def await_and_keep(
-        self, actor: Any, stamp: bytes, value: Awaitable[object] | object, stashes: int
-    ) -> object:
+    async def await_and_keep(self, actor: Any, stamp: bytes, value: object, stashes: int) -> object:
         entity: Entity = actor._reactor_entity
         if inspect.isawaitable(value):
             value = await value
         if entity.stashes == stashes:  # else the call has been stashed, and comes again
             self.keep(actor, entity, entity.key + stamp[:TOKEN_END], stamp, value)
         return value
-
-    def keep(self, actor: object, entity: Entity, key: bytes, stamp: bytes, value: object) -> None:
-        """Add the result's row to the running transaction."""
-        call, codec = self.codecs_of(type(actor))
-        try:
-            result = kept_rows.NO_RESULT if value is None else codec.encode(value)
-        except Refusal as refusal:
-            raise call.refusal("return", refusal, "kept for once()") from refusal
-        table, digest = entity.kept_table, stamp[TOKEN_END:DIGEST_END]
-        now = entity.waiters.store._time_of_write(table)
-        CURRENT.get().write_letter((table, key), kept_rows.written(table, key, digest, result, now))
-        if entity.tokens is not None:
-            entity.tokens.add(key)
-
-    def codecs_of(self, cls: type) -> tuple[CallCodecs, ValueCodec]:
-        """Return the method's codecs in this class, and among them that of its result."""
-        if cls not in self.codecs:
-            call = CallCodecs(method_named(cls, self.name), cls, self.name, False, PLAIN, LIMITS)
-            self.codecs[cls] = call, call.codec_of(call.result)
-        return self.codecs[cls]
 
     def repeat(self, actor: object, stamp: bytes, data: bytes) -> object:
         """Return the kept result, or raise the reason why the repeat cannot have it."""

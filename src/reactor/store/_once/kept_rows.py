@@ -10,17 +10,20 @@ from __future__ import annotations
 from msgspec import DecodeError, Raw, msgpack
 
 from reactor.store._backends.base import ANY, Change, ScannedRow
+from reactor.store._once.stamps import DIGEST_END, TOKEN_END
 from reactor.store._tables.records import encode, first_version
 
 KEPT_FOR = 24 * 3600.0  # seconds
 NO_RESULT = encode(None)
 
+# How the data begins: a list of two, and the length of the digest.
+_HEAD = encode([bytes(DIGEST_END - TOKEN_END), None])[:3]
 _split = msgpack.Decoder(list[Raw]).decode
 
 
-def written(table: str, key: bytes, digest: bytes, result: bytes, now: float) -> Change:
-    """Return the change that keeps a result. It replaces a row whose day is over."""
-    return [table, key, ANY, first_version(), 1, encode((digest, Raw(result))), now]
+def data_of(digest: bytes, result: bytes) -> bytes:
+    """Return a row's data, given the encoding of the result."""
+    return _HEAD + digest + result
 
 
 def content_of(data: bytes) -> tuple[object, bytes | None]:

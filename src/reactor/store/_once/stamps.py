@@ -99,6 +99,8 @@ class Stamper:
             pairs.append((name, form))
 
     def canonical(self, name: str, value: object) -> object:
+        if type(value) is int and SMALLEST <= value <= LARGEST:
+            return value
         try:
             if room_after(value, MAX_RECORD, MAX_DEPTH) < 0:
                 raise Refusal(f"it takes more than {MAX_RECORD} bytes")
