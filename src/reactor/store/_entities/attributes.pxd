@@ -11,6 +11,8 @@ cdef class SavedAttributes:
 
     @cython.locals(saved=SavedValue, cls=object)
     cdef save_handles(self)
+    cdef bint is_handle(self, value) except -1
+    cdef bint has_handle(self, value) except -1
 
 
 @cython.final
@@ -20,6 +22,3 @@ cdef class CallAttributes(SavedAttributes):
     cdef bint is_redone
     cdef PrivateData data
     cdef public object waiting
-
-
-cdef bint _has_handles(value) except -1
