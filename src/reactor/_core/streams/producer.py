@@ -37,7 +37,7 @@ from reactor._core.actors.options import handler
 from reactor._core.actors.states import RUNNING
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging.message import ReplyCore
-from reactor._core.scheduling import calls, primitives, time_budget
+from reactor._core.scheduling import calls, primitives
 
 if TYPE_CHECKING:
     from reactor._core.scheduling.meter import MethodMeter
@@ -48,7 +48,7 @@ PRODUCING, AWAITS_ROOM, AWAITS_TURN, RESUMING, CLOSING = range(5)
 WINDOW = 128  # the most items in batches that the reader has not begun
 ITEM_BYTES = 16 * 2**10  # a larger item counts as one more for each so many bytes
 MAX_STREAMS = 65536  # open streams of one actor
-SLICE = time_budget.ACTOR_SLICE  # after a stretch that ends later than this, the loop gets a pass
+SLICE = 100e-6  # seconds; after a stretch that ends later than this, the loop gets a pass
 
 
 class OpenStreams:
