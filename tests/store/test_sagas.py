@@ -164,6 +164,46 @@ async def test_there_is_no_letter_outside_a_letters_own_transaction(db):
         assert await card.ask(Card.notes) == ["True", "False", "False", "False"]
 
 
+@in_virtual_time
+async def test_a_letter_sent_through_once_has_its_policy_and_looks_as_written(db):
+    gateway = Gateway(OSError(), Declined(51))
+    async with db.system() as system:
+        card, order = system.entities(Card, gateway)["card"], system.entities(Order)["order"]
+        await system.store.call(lambda: card.once("t").tell(Card.charge, "order", cents=5))
+        await Clock(system).advance(1)
+        [pending] = await letters(system, Card)
+        assert (pending.method, pending.args, pending.keywords) == (
+            "charge",
+            ["order"],
+            {"cents": 5},
+        )
+        await Clock(system).advance(9)
+        assert await order.ask(Order.notes) == ["not paid 5: declined with 51"]
+
+
+class Quitter(DurableActor[list[int]]):
+    def begin(self, fails: bool) -> None:
+        self.state.append(0)
+        self.remind("beat", Every(10), Quitter._quit, fails)
+
+    def _quit(self, fails: bool) -> None:
+        if fails:
+            raise OSError
+        self.clear_state()
+
+    def on_letter_failed(self, letter, error):
+        self.clear_state()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@in_virtual_time
+async def test_clear_state_in_a_beat_or_its_hook_leaves_nothing(db, fails):
+    async with db.system(attempts=1) as system:
+        await system.entities(Quitter)["q"].ask(Quitter.begin, fails)
+        await Clock(system).advance(10)
+        assert (await letters(system, Quitter), await db.rows("entity:Quitter")) == ([], [])
+
+
 class Poller(DurableActor[list[int]]):
     def begin(self) -> None:
         self.remind("poll", Every(10), Poller._poll)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.reactor_store(date=START, backoff=60)
 class Money(msgspec.Struct):
     cents: int
 
-class Bank(DurableActor[Money], table="banks"):
+class Bank(DurableActor[Money], table="banks", expire_after=60):
     def __init__(self, url):
         raise AssertionError("a probe must not run this")
     def on_start(self):
@@ -68,6 +68,15 @@ async def test_pass_an_answer_that_raises_is_retried(system, clock):
         await bank["ann"].receive(timeout=31 * DAY)
         assert clock.now() == seconds
 
+async def test_pass_once_reaches_a_probe_of_a_class_that_has_been_used(system, clock, restart):
+    system.entities(Bank, "url")
+    system = await restart()
+    bank = EntityProbe(system, Bank)
+    for _ in range(2):
+        await system.entities(Bank)["ann"].once("t").ask(Bank.pay, Money(1))
+    await bank.expect(Bank.pay, Money(1))
+    await bank.expect_nothing(3 * DAY)
+
 def test_pass_plain(system, restart):
     system.entities(Rent)["ann"].ask(Rent.begin).result()
     system = restart().result()
@@ -106,6 +115,6 @@ def test_a_users_suite(db, tmp_path):
         options += ["--reactor-postgres", db.url.partition("&")[0]]
     output = python("-m", "pytest", *options, path, COLUMNS="300").stdout
     results = re.findall(r"^(PASSED|FAILED|ERROR) \S*::test_(pass|fail)", output, re.MULTILINE)
-    assert sorted(results) == [("FAILED", "fail")] * 2 + [("PASSED", "pass")] * 5, output
+    assert sorted(results) == [("FAILED", "fail")] * 2 + [("PASSED", "pass")] * 6, output
     assert "add the fixture `clock`" in output
     assert "the entities of Rent exist already" in output

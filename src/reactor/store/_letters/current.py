@@ -34,7 +34,8 @@ class RunningLetter:
         if self.call is None:
             return letter
         args, keywords = split_keywords(self.call[1])
-        return dataclasses.replace(letter, method=self.call[0], args=list(args), keywords=keywords)
+        method, written = letter_rows.as_written(self.call[0], list(args))
+        return dataclasses.replace(letter, method=method, args=written, keywords=keywords)
 
 
 class LetterAttribute:

@@ -227,7 +227,8 @@ class _DeliveryRun:
             result = await result
         transaction = self.store._required(retries.HOOK)
         transaction.hold(partial(setattr, entity, "last_failure", None))
-        if result is not True:
+        is_erased = transaction.clearing is not None and content.name is not None
+        if result is not True and not is_erased:  # `clear_state` deletes failed reminders too
             transaction.write_letter(object(), retries.set_aside(self.table, row, content))
             what = retries.label_of(self.table, row, content)
             transaction.hold(partial(retries.log_set_aside, what, content.attempts, error))

@@ -32,6 +32,8 @@ from reactor.store._tables.records import LIMITS, PLAIN, UNTYPED, encode, first_
 
 AT_ONCE = 0.0  # the due time of a new tell, which is in the past whatever the clock says
 
+ONCE_SUFFIX = ":once"  # ends the name of a handler's variant; see `_once.variants`
+
 
 class LetterContent(msgspec.Struct, omit_defaults=True):
     """The data of a letter's row. The names of its fields are stored, so they must not change."""
@@ -110,13 +112,14 @@ def letter_from(table: str, row: ScannedRow) -> Letter:
     content = content_of(row[3])
     key = key_of_recipient(row[0], content)
     args, keywords = _arguments_in(content)
+    method, args = as_written(content.method, args)
     schedule, beat = None, content.beat
     if content.repetition is not None:
         beat = content.repetition.beat
         with contextlib.suppress(ValueError, ImportError):  # so that a listing goes on
             schedule = content.repetition.schedule()
     return Letter(
-        *(kind, name, key, content.name, content.method, args),
+        *(kind, name, key, content.name, method, args),
         *(row[4] or None, content.attempts, content.error, row, keywords),
         *(
             id_of(row, content),
@@ -124,6 +127,13 @@ def letter_from(table: str, row: ScannedRow) -> Letter:
             None if beat is None else datetime.fromtimestamp(beat, UTC),
         ),
     )
+
+
+def as_written(method: str, args: list[object]) -> tuple[str, list[object]]:
+    """Return the call as its sender wrote it, without what `once` has added to it."""
+    if method.endswith(ONCE_SUFFIX):
+        return method.removesuffix(ONCE_SUFFIX), args[1:]
+    return method, args
 
 
 def id_of(row: ScannedRow, content: LetterContent) -> str:

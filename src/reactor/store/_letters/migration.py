@@ -14,8 +14,7 @@ from reactor._values.codec import is_exact
 from reactor.extension import method_named
 from reactor.store._errors import BadRecord
 from reactor.store._letters import letter_rows
-from reactor.store._letters.letter_rows import LetterContent
-from reactor.store._once.variants import SUFFIX
+from reactor.store._letters.letter_rows import ONCE_SUFFIX, LetterContent
 from reactor.store._tables.records import encode_migrated
 
 if TYPE_CHECKING:
@@ -63,10 +62,10 @@ def _migrated(cls: type[DurableActor[Any]], content: LetterContent) -> LetterCal
         )
     call = LetterCall(content.method, *letter_rows.untyped_arguments(content))
     # The hook sees a call through `once` as a call of the handler itself.
-    stamp = [call.args.pop(0)] if call.method.endswith(SUFFIX) else []
-    call.method = call.method.removesuffix(SUFFIX)
+    stamp = [call.args.pop(0)] if call.method.endswith(ONCE_SUFFIX) else []
+    call.method = call.method.removesuffix(ONCE_SUFFIX)
     for version in range(content.version, known):
         returned: object = cls.migrate_letter(call, version)
         if returned is not None and returned is not call:
             raise TypeError(f"{cls.__name__}.migrate_letter must change its `call` in place")
-    return LetterCall(call.method + SUFFIX * len(stamp), [*stamp, *call.args], call.keywords)
+    return LetterCall(call.method + ONCE_SUFFIX * len(stamp), [*stamp, *call.args], call.keywords)

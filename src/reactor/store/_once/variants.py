@@ -18,10 +18,9 @@ from typing import Any
 
 from reactor._values.signatures import signature_of
 from reactor.extension import method_named
+from reactor.store._letters.letter_rows import ONCE_SUFFIX
 from reactor.store._once.kept_calls import KeptCalls
 from reactor.store._once.stamps import Stamper
-
-SUFFIX = ":once"
 
 Method = Callable[..., object]
 
@@ -33,9 +32,11 @@ def add_variants(cls: type, base: type) -> None:
     with _adding:
         for owner in cls.__mro__:
             for name in [] if owner in base.__mro__ else list(vars(owner)):
-                method = None if name + SUFFIX in vars(owner) else _message_named(owner, base, name)
+                method = (
+                    None if name + ONCE_SUFFIX in vars(owner) else _message_named(owner, base, name)
+                )
                 if method is not None:
-                    setattr(owner, name + SUFFIX, _variant_of(owner, name, method))
+                    setattr(owner, name + ONCE_SUFFIX, _variant_of(owner, name, method))
 
 
 @functools.lru_cache(4096)
@@ -43,9 +44,9 @@ def sender_of(cls: type, base: type, name: str) -> tuple[Method, Stamper]:
     """Return the variant of a handler and the maker of its stamps, or raise `TypeError`."""
     add_variants(cls, base)
     method = _message_named(cls, base, name)
-    if method is None or not hasattr(cls, name + SUFFIX):
+    if method is None or not hasattr(cls, name + ONCE_SUFFIX):
         raise TypeError(f"{cls.__name__}.{name} has no single result, so once() cannot keep one")
-    return getattr(cls, name + SUFFIX), Stamper(cls, name, method)
+    return getattr(cls, name + ONCE_SUFFIX), Stamper(cls, name, method)
 
 
 def _message_named(cls: type, base: type, name: str) -> Method | None:
