@@ -181,7 +181,7 @@ def _enforce(cell: BaseCell, grace: Grace) -> None:
     if grace is supervision_of(cell).grace:  # a stop; a restart keeps the queue
         cell.refuse_queued()
     actor = cell.as_actor()
-    _interrupt_handlers(actor)
+    _interrupt_handlers(actor, spares_streams=False)
     if actor is not None and actor.owned is not None:
         actor.owned.enforce()
     for child in children_of(cell):
@@ -193,10 +193,11 @@ def _enforce(cell: BaseCell, grace: Grace) -> None:
     cell.wake()
 
 
-def _interrupt_handlers(actor: ActorCell | None) -> None:
+def _interrupt_handlers(actor: ActorCell | None, spares_streams: bool) -> None:
     if actor is not None:
         for message in actor.active_handlers():
-            actor.interrupt(message)
+            if not (spares_streams and message.handler.is_stream):
+                actor.interrupt(message)
 
 
 def _calling(
@@ -309,7 +310,7 @@ def _retiring(cell: BaseCell, error: BaseException | None, grace: Grace) -> Iter
     """Release the resources, stop the children, and for an actor run `on_stop` and drop it."""
     actor = cell.as_actor()
     if error is not None:
-        _interrupt_handlers(actor)
+        _interrupt_handlers(actor, spares_streams=True)  # their cleanup may have begun
     yield from _releasing(cell, error, grace)
     if actor is None:
         return
