@@ -1,30 +1,20 @@
 """`examples/notes.py`, driven by curl and httpx."""
 
 import json
-import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from tests.support import ROOT
+from tests.examples.support import serving
 from tests.support.programs import program
 
 
 @pytest.fixture
 def url():
-    command = [sys.executable, "-W", "always::ResourceWarning", ROOT / "examples/notes.py", "0"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-            server.send_signal(signal.SIGINT)
-            _, logged = server.communicate(timeout=30)
-            assert (server.returncode, "Traceback" in logged) == (0, False), logged
-        finally:
-            server.kill()
+    with serving("notes.py") as address:
+        yield address
 
 
 def curl(*arguments):
