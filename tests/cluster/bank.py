@@ -20,6 +20,7 @@ from reactor.locks import LockLost
 from reactor.store import DurableActor, StoreError
 
 KEYS = range(12)
+TILLS = range(4)
 REMIND_EVERY = 10
 PACE = 0.03
 
@@ -65,6 +66,20 @@ class Ledger(DurableActor[Books]):
         return self.state
 
 
+class Till(DurableActor[Books]):
+    """Is asked only through `once`, and each ask is repeated until it has an answer."""
+
+    def deposit(self, client: str, number: int) -> int:
+        books = self.state
+        if number != books.applied.get(client, 0):
+            books.faults.append(f"{client} {number} came again, or one before it was lost")
+        books.applied[client] = number + 1
+        return number
+
+    def books(self) -> Books:
+        return self.state
+
+
 class Seat(Actor):
     """An entity with no stored state, so only the lease keeps two instances from answering."""
 
@@ -92,6 +107,20 @@ async def serve(system, history):
             record("ask", cls.__name__, key, client, sent, time.monotonic(), outcome, life, count)
             await asyncio.sleep(PACE)
 
+    async def keep_paying(key):
+        till = system.entities(Till)[key]
+        for number in itertools.count():
+            answers = []
+            while len(answers) <= number % 2:  # every other call is repeated even so
+                sent, outcome, once = time.monotonic(), "done", till.once((client, number))
+                try:
+                    answers.append(await once.ask(Till.deposit, client, number))
+                except (ActorStopped, StoreError) as error:
+                    outcome = repr(error)
+                record("ask", "Till", key, client, sent, time.monotonic(), outcome, None, number)
+                await asyncio.sleep(PACE)
+            assert set(answers) == {number}
+
     async def keep_locking():
         while True:
             try:
@@ -104,11 +133,11 @@ async def serve(system, history):
             except (LockLost, ClusterError):
                 await asyncio.sleep(PACE)
 
-    for cls in (Account, Ledger, Seat):
+    for cls in (Account, Ledger, Seat, Till):
         system.entities(cls)
     print(client, flush=True)
     asking = [keep_asking(cls, key) for cls in (Account, Seat) for key in KEYS]
-    await asyncio.gather(keep_locking(), *asking)
+    await asyncio.gather(keep_locking(), *asking, *map(keep_paying, TILLS))
 
 
 if __name__ == "__main__":
