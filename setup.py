@@ -15,6 +15,7 @@ INLINED = {
     "reactor.codecs._http.scan",
     "reactor.codecs._resp.primitives",
     "reactor.codecs._websocket.primitives",
+    "reactor.store._blocks.primitives",
     "reactor.store._commit.primitives",
 }
 # The garbage collector need not see a mailbox, which is empty once its actor has stopped.

@@ -32,8 +32,10 @@ from reactor.store._backends.base import (
     TELLS,
     Backend,
     Change,
+    KeyRange,
     ScannedRow,
 )
+from reactor.store._blocks import rows as block_rows
 from reactor.store._errors import StoreError, StoreInUse
 from reactor.store._letters import letter_rows
 from reactor.store._storage import Storage
@@ -82,6 +84,7 @@ def run(action: str, url: str, names: list[str]) -> None:
         elif action == "dump":
             for table in tables:
                 for row in backend.scan_all(table):
+                    row = _with_blocks(backend, table, row)
                     print(json.dumps(_line_of(table, row), separators=(",", ":")))
         else:
             headings = "table", "key", "name", "call", "due", "attempts", "error"
@@ -101,7 +104,7 @@ def _retry(storage: Storage, names: list[str]) -> int:
 
 
 def _chosen(tables: list[tuple[str, int]], names: list[str]) -> dict[str, int]:
-    hidden = f"{base.SUSPECTS}:", f"{base.BOOKMARKS}:", base.REQUESTS
+    hidden = f"{base.BLOCKS}:", f"{base.SUSPECTS}:", f"{base.BOOKMARKS}:", base.REQUESTS
     tables = [each for each in tables if not each[0].startswith(hidden)]
     known = {table.split(":", 1)[1] for table, _ in tables}
     for name in names:
@@ -151,6 +154,19 @@ def _show(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> None
 # JSON Lines
 
 
+def _with_blocks(backend: Backend, table: str, row: ScannedRow) -> ScannedRow:
+    """Return a row with all of its record's data, as a dump has one line for each record."""
+    if not block_rows.is_head(row[3]):
+        return row
+    address = table, row[0]
+    head, blocks = backend.read_with_range(address, block_rows.block_range(address))
+    bundle = block_rows.bundled(head, blocks.values())[2] or b""
+    try:
+        return *row[:3], block_rows.unbundled(bundle)[0], row[4]
+    except (msgspec.DecodeError, ValueError):  # it is dumped as corrupt, with what there is
+        return *row[:3], bundle, row[4]
+
+
 def _line_of(table: str, row: ScannedRow) -> dict[str, object]:
     kind, name = table.split(":", 1)
     key, end = key_encoding.decode(row[0])
@@ -162,6 +178,8 @@ def _line_of(table: str, row: ScannedRow) -> dict[str, object]:
         line["id"] = str(key_encoding.decode(row[0], end)[0])
     if kind not in LETTERS and row[4] is not None:
         line["changed"] = row[4]
+    if row[3].startswith(block_rows.BUNDLE_START):
+        return line | {"corrupt": _tagged(row[3])}
     try:
         typed_key, data = split_typed_key(row[3])
         keyed = {} if typed_key is None else {"typed_key": _tagged(typed_key)}
@@ -209,8 +227,16 @@ def _load(backend: Backend, paths: list[str]) -> None:
             yield list({(each[base.TABLE], each[base.KEY]): each for each in chunk}.values())
 
     with contextlib.closing(chunks()) as each_chunk:
-        backend.write_chunks(each_chunk)
+        backend.write_chunks(each_chunk, _blocks_replaced_by)
     print(f"records loaded: {count}")
+
+
+def _blocks_replaced_by(changes: list[Change]) -> list[KeyRange]:
+    return [
+        block_rows.block_range((change[base.TABLE], change[base.KEY]))
+        for change in changes
+        if change[base.TABLE].startswith(f"{base.ENTITIES}:")
+    ]
 
 
 def _changes_in(path: str) -> Iterator[Change]:

@@ -6,7 +6,7 @@ bytes and sort as bytes. Transactions, caching and encoding all happen above thi
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from reactor._base.extras import needs_extra
@@ -31,6 +31,7 @@ KEPT = "once"  # the results that `once` keeps
 BOOKMARKS = "bookmark"  # how far a class's rows have been given a time; not user data
 # In these kinds a row's time is that of its last change, and not when a letter is due.
 DATED = f"{ENTITIES}:", f"{KEPT}:"
+BLOCKS = "block"  # the parts of large states; see `_blocks.rows`
 SUSPECTS = "suspect"  # notes on letters that may have killed a process; not user data
 REQUESTS = "request:retry"  # the table of failed letters that `reactor store retry` has marked
 
@@ -39,6 +40,7 @@ Row = tuple[int, int, bytes | None]  # the record's version, its type's version,
 NO_ROW: Row = (0, 0, None)
 ScannedRow = tuple[bytes, int, int, bytes, float | None]  # a key, a `Row` and a due time
 DueLetter = tuple[bytes, float]  # a letter's key, and when it is due
+KeyRange = tuple[str, bytes, bytes]  # a table, a first key, and a key to stop before
 # A table, a first key, a key to stop before, and the limits of a page in rows and in bytes.
 ScanRange = tuple[str, bytes, bytes, int, int]
 
@@ -46,6 +48,7 @@ ScanRange = tuple[str, bytes, bytes, int, int]
 # rest is the new row. A change whose data is None deletes the row, and its version is 0.
 TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE = range(7)
 Change = list[Any]
+Clears = Callable[[list[Change]], list[KeyRange]]  # see `Backend.write_chunks`
 # `EXPECTED` is a version, or 0 for no row, or one of these:
 ANY = -1  # the change applies whatever the row is
 APPEND = -2  # a new row; the engine appends a rising number to its key, and then expects 0
@@ -101,6 +104,10 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def read_with_range(self, address: Address, others: KeyRange) -> tuple[Row, dict[bytes, bytes]]:
+        """Return one row, and by key the data of all the rows in a range, as of one moment."""
+
+    @abstractmethod
     def scan(self, ranges: list[ScanRange]) -> list[list[ScannedRow]]:
         """Return a page of rows in key order for each range.
 
@@ -147,11 +154,11 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def write_chunks(self, chunks: Iterable[list[Change]]) -> None:
+    def write_chunks(self, chunks: Iterable[list[Change]], clears: Clears | None = None) -> None:
         """Do `write` for changes that come in chunks, all in one transaction.
 
         A chunk has at most one change for each row. `chunks` may be an iterator that can be read
-        only once.
+        only once. Before a chunk is applied, the ranges that `clears` gives for it are deleted.
         """
 
     @abstractmethod
@@ -175,6 +182,20 @@ class Backend(ABC):
         while page := self.scan([(table, start, PAST, PAGE, PAGE_BYTES)])[0]:
             yield from page
             start = page[-1][0] + b"\0"
+
+
+def row_and_others(found: Iterable[Any]) -> tuple[Row, dict[bytes, bytes]]:
+    """Return the result of `Backend.read_with_range` for a query's rows.
+
+    Each has a key, which is None for the one row that was asked for, and then that row's columns.
+    """
+    row, others = NO_ROW, {}
+    for key, version, schema, data in found:
+        if key is None:
+            row = version, schema, data
+        else:
+            others[key] = data
+    return row, others
 
 
 def due_page(rows: list[DueLetter], limit: int) -> tuple[list[DueLetter], float | None]:

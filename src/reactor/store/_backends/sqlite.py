@@ -24,7 +24,9 @@ from reactor.store._backends.base import (
     Address,
     Backend,
     Change,
+    Clears,
     DueLetter,
+    KeyRange,
     Row,
     ScannedRow,
     ScanRange,
@@ -58,6 +60,13 @@ SCAN = _SCAN.format("CAST(data AS BLOB)")
 SCAN_SMALL = _SCAN.format(
     "CASE WHEN length(data) > ?5 THEN length(data) ELSE CAST(data AS BLOB) END"
 )
+
+READ_WITH_RANGE = """
+SELECT NULL, version, schema, CAST(data AS BLOB) FROM reactor_records WHERE name = ? AND key = ?
+UNION ALL
+SELECT key, 0, 0, CAST(data AS BLOB) FROM reactor_records WHERE name = ? AND key >= ? AND key < ?
+"""
+CLEAR = "DELETE FROM reactor_records WHERE name = ? AND key >= ? AND key < ?"
 
 # Inserting into this view applies changes, so that a whole checkpoint is one statement.
 # `executemany` releases the GIL for each row, and would wait each time for busy actors to yield it.
@@ -133,7 +142,7 @@ class Sqlite(Backend):
                 lock_file.truncate(0)
 
     def _prepare(self, read_only: bool) -> None:
-        """Check the format. A writer also creates or migrates the store, and raises its generation."""
+        """Check the format. A writer also creates or migrates the store."""
         execute = self.db.execute
         if read_only:
             execute("BEGIN")
@@ -203,6 +212,9 @@ class Sqlite(Backend):
                 break
         return rows
 
+    def read_with_range(self, address: Address, others: KeyRange) -> tuple[Row, dict[bytes, bytes]]:
+        return base.row_and_others(self._fetch(READ_WITH_RANGE, *address, *others))
+
     def scan(self, ranges: list[ScanRange]) -> list[list[ScannedRow]]:
         pages, size = [], 0
         cursor = self.db.cursor()
@@ -264,12 +276,14 @@ class Sqlite(Backend):
                 raise self._unwritable(error) from error
             self.budget.succeed()
 
-    def write_chunks(self, chunks: Iterable[list[Change]]) -> None:
+    def write_chunks(self, chunks: Iterable[list[Change]], clears: Clears | None = None) -> None:
         try:
             self._wait_out(self.db.execute, "BEGIN IMMEDIATE")
             self.budget.succeed()
             with self.db:
                 for chunk in chunks:
+                    if clears is not None:
+                        self.db.executemany(CLEAR, clears(chunk))
                     for start in range(0, len(chunk), self.rows_at_once):
                         self._apply(chunk[start : start + self.rows_at_once])
         except sqlite3.Error as error:

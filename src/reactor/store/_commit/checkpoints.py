@@ -21,6 +21,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -32,6 +33,7 @@ from reactor.store._backends.base import (
     DATA,
     DUE,
     EXPECTED,
+    PAGE_BYTES,
     SCHEMA,
     VERSION,
     Address,
@@ -42,6 +44,7 @@ from reactor.store._backends.base import (
     ScannedRow,
     ScanRange,
 )
+from reactor.store._blocks.rows import block_range, bundled
 from reactor.store._commit.engine import CommitBatch, Engine
 from reactor.store._commit.readers import Ticket
 from reactor.store._commit.reads import Outcome, ReadQueue, Request
@@ -86,6 +89,7 @@ class Checkpoints:
         # The results of `fetch` for the round of requests that is being served.
         self.rows: dict[Address, Row] = {}
         self.first_pages: dict[ScanRange, list[ScannedRow]] = {}
+        self.bundled_bytes = 0  # what `read_with_blocks` has read in that round
         self.opened: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.thread = threading.Thread(target=self.run, name="reactor-checkpoints", daemon=True)
@@ -323,7 +327,8 @@ class Checkpoints:
                 left_out.append(request)
             else:
                 outcomes.append((future, result))
-        self.rows, self.first_pages = {}, {}
+        size += self.bundled_bytes
+        self.rows, self.first_pages, self.bundled_bytes = {}, {}, 0
         self.reads.end_round(outcomes, left_out, size)
         with self.engine.lock:
             self.is_serving = False
@@ -351,6 +356,20 @@ class Checkpoints:
             engine.cache_row(address, row)
             if ticket is not None:
                 engine.readers.note(ticket, address)
+        return row
+
+    def read_with_blocks(self, address: Address) -> Row | object:
+        """Serve `Engine.read_with_blocks`. Returns `LEFT_OUT` once the round has read enough."""
+        if self.bundled_bytes >= PAGE_BYTES:
+            return LEFT_OUT
+        engine, keys = self.engine, block_range(address)
+        row, blocks = self.backend.read_with_range(address, keys)
+        with engine.lock:
+            row = engine.find_in_memory(address) or row
+            for change in engine.open.between(*keys, sys.maxsize)[0]:
+                blocks[change[base.KEY]] = change[DATA]
+        row = bundled(row, filter(None, blocks.values()))
+        self.bundled_bytes += len(row[2] or b"")
         return row
 
     def scan(

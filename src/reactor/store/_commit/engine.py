@@ -169,6 +169,10 @@ class Source:
         """Read one row. With a ticket, a later change to the row is a conflict for its holder."""
         raise NotImplementedError
 
+    def read_with_blocks(self, address: Address) -> Awaitable[Row]:
+        """Read an entity's row, bundled with its blocks as of the same moment."""
+        raise NotImplementedError
+
     def scan(
         self,
         table: str,
@@ -348,6 +352,9 @@ class Engine(Source):
                 return row
         fetched: Row = await self.request("read", address, ticket)
         return fetched
+
+    def read_with_blocks(self, address: Address) -> Awaitable[Row]:
+        return self.request("read_with_blocks", address)
 
     async def scan(
         self,

@@ -160,7 +160,7 @@ class SavedValue:
         start = primitives.skip_parts(entries, 0)
         while start < len(entries):
             held = _held_at(entries, start)
-            if not _holds(entries[start], entries[start + 1], held):
+            if not still_holds(entries[start], entries[start + 1], held):
                 changed.append(start)
             start = primitives.skip_parts(entries, start + HEADER + len(held))
         return changed
@@ -230,7 +230,7 @@ def contents_of(kind: Any, target: Any) -> tuple[object, ...]:
     return tuple(target if type(target) is kind else kind.__iter__(target))
 
 
-def _holds(kind: object, target: Any, held: tuple[object, ...]) -> bool:
+def still_holds(kind: object, target: Any, held: tuple[object, ...]) -> bool:
     if kind is bytearray:
         return bytearray.__eq__(target, held[0])
     if type(kind) is tuple and type(target) is not held[0]:

@@ -83,26 +83,30 @@ cdef extern from *:
         return 1;
     }
 
+    /* Returns 0 for any kind of part that it does not know. */
+    static inline int reactor_part_holds(
+        PyObject *kind, PyObject *target, PyObject **held, Py_ssize_t count
+    ) {
+        int is_same = 0;
+        if (PyTuple_CheckExact(kind))
+            return reactor_instance_holds(target, kind, held);
+        REACTOR_PART_LOCK(target);
+        if (kind == (PyObject *)&PyList_Type)
+            is_same = reactor_list_holds(target, held, count);
+        else if (kind == (PyObject *)&PyDict_Type)
+            is_same = reactor_dict_holds(target, held, count);
+        else if (kind == (PyObject *)&PySet_Type)
+            is_same = reactor_set_holds(target, held, count);
+        REACTOR_PART_UNLOCK();
+        return is_same;
+    }
+
     static inline Py_ssize_t reactor_skip_parts(PyObject *entries, Py_ssize_t start) {
         PyObject **all = ((PyListObject *)entries)->ob_item;
         Py_ssize_t size = PyList_GET_SIZE(entries);
         while (start < size) {
-            PyObject *kind = all[start], *target = all[start + 1], **held = all + start + 3;
             Py_ssize_t count = reactor_part_count(all[start + 2]);
-            int is_same = 0;
-            if (PyTuple_CheckExact(kind)) {
-                is_same = reactor_instance_holds(target, kind, held);
-            } else {
-                REACTOR_PART_LOCK(target);
-                if (kind == (PyObject *)&PyList_Type)
-                    is_same = reactor_list_holds(target, held, count);
-                else if (kind == (PyObject *)&PyDict_Type)
-                    is_same = reactor_dict_holds(target, held, count);
-                else if (kind == (PyObject *)&PySet_Type)
-                    is_same = reactor_set_holds(target, held, count);
-                REACTOR_PART_UNLOCK();
-            }
-            if (!is_same)
+            if (!reactor_part_holds(all[start], all[start + 1], all + start + 3, count))
                 break;
             start += 3 + count;
         }

@@ -319,6 +319,7 @@ class Transaction(Waiter):
         record = self.owner.record
         if record.value is None:
             raise BadRecord(f"{record} cannot be None")
+        self.journal = None  # a large state would take its snapshots for other code's references
         change = record.take_change()
         if change is not None:
             if self.owner.lifetime is not None:
@@ -326,8 +327,9 @@ class Transaction(Waiter):
                     change[TABLE]
                 )
             changes.append(change)
+            record.add_block_changes(changes)
         elif self.may_share or self.effects is not None or type(self.value) not in IMMUTABLE:
-            record.accept(record.known)  # go on with a copy, as other code may hold a part
+            record.detach()
 
     def roll_back(self) -> None:
         """Undo the effects, and take the entity's state back to its last commit."""
@@ -335,8 +337,9 @@ class Transaction(Waiter):
         if self.effects is not None:
             self.undo_effects(0, self.attributes)
         if self.owner is not None and self.owner.record is not None:
+            self.journal = None  # as in `collect`
             record = self.owner.record
-            record.accept(record.known)
+            record.revert()
             if self.error is not None:
                 ignore_traceback(self.actor, self.error)
 

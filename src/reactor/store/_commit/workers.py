@@ -75,7 +75,7 @@ class StoreServer(Actor):
         epoch, fresh_until, result = await self.serve(what, *args)
         if isinstance(result, StoreError):
             return epoch, fresh_until, result
-        size = len(result[2] or b"") if what == "read" else size_of(result)
+        size = size_of(result) if what == "scan" else len(result[2] or b"")
         return epoch, fresh_until, result if size < LARGE_READ else None
 
 
@@ -149,6 +149,9 @@ class RemoteSource(Source):
 
     def read(self, address: Address, ticket: Ticket | None) -> Awaitable[Row]:
         return self._fetch(ticket, "read", address, ticket)
+
+    def read_with_blocks(self, address: Address) -> Awaitable[Row]:
+        return self._fetch(None, "read_with_blocks", address)
 
     def scan(
         self,

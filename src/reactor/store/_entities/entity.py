@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from reactor._values import keys
 from reactor.extension import key_of, system_of
 from reactor.store._backends.base import KEPT
+from reactor.store._blocks.rows import is_head
 from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.procedures import Redo, attempt, transact
 from reactor.store._commit.transactions import CURRENT, Transaction
@@ -81,13 +82,17 @@ class Entity(Owner):
             self.claim = source.claims.claim_for(self.schema.name, self.key)
         if self.lifetime is not None:
             await prepare_to_load(self, self.lifetime, epoch)
-        row = await source.read((self.schema.table, self.key), None)
+        address = self.schema.table, self.key
+        row = await source.read(address, None)
+        if is_head(row[2]):
+            row = await source.read_with_blocks(address)
         record = Record(self.schema, self.key, row)
         if record.value is None:
             record.start_from(actor)
         if record.typed_key is None and type(key_of(actor)) not in keys.SIMPLE:
             with contextlib.suppress(TypeError):  # a scan then gives the plain key
                 record.typed_key = keys.typed_tree(key_of(actor))
+        record.allow_blocks()
         self.record, self.epoch = record, epoch
         self.is_known_stored = self.is_unloaded = False
         # Store such a state in a transaction of its own, as even a handler that raises may

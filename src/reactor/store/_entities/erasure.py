@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from reactor.store._backends.base import (
     ANY,
+    BLOCKS,
     DATA,
     ENTITIES,
     FAILED,
@@ -50,7 +51,7 @@ async def erasure_of(source: Source, name: str, key: bytes, version: int) -> lis
         table = f"{kind}:{name}"
         return [each async for each in _erasing(kind, table, rows_joined_to(source, table, key))]
 
-    found = await asyncio.gather(*map(changes_in, (REMINDERS, FAILED, KEPT)))
+    found = await asyncio.gather(*map(changes_in, (REMINDERS, FAILED, KEPT, BLOCKS)))
     changes = [change for each in found for change in each]
     if version:
         changes.append(letter_rows.removed(f"{ENTITIES}:{name}", key, version))

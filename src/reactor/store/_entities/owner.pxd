@@ -21,6 +21,7 @@ cdef class Owner:
     @cython.final
     @cython.locals(source=Source)
     cdef bint is_ready(self) except -1
+    @cython.locals(size=Py_ssize_t)
     @cython.final
     cdef count_state(self)
     @cython.locals(source=Source)

@@ -74,9 +74,9 @@ class Owner:
 
     def count_state(self) -> None:
         """Count a large state against the loop's limit, now that the entity is idle."""
-        known = None if self.record is None else self.record.known
-        if known is not None and len(known) >= LARGE_STATE:
-            self.waiters.idle_states.add(self, len(known))
+        size = 0 if self.record is None else self.record.size()
+        if size >= LARGE_STATE:
+            self.waiters.idle_states.add(self, size)
 
     def unload_if_idle(self) -> None:
         record = self.record

@@ -179,6 +179,6 @@ def has_changes(transaction: Transaction) -> bool:
     assert transaction.owner is not None and transaction.owner.record is not None
     records = [transaction.owner.record, *(transaction.records or {}).values()]
     try:
-        return any(record.snapshot() != record.known for record in records)
+        return any(record.has_changed() for record in records)
     except BadRecord:
         return True

@@ -4,6 +4,9 @@ Code changes a value in place. A commit finds the change by encoding the value a
 that with the last encoding. The record then goes on with a decoded copy. That proves that the value
 would load, and detaches it from any reply or message that holds a part of it.
 
+An entity's state that has large containers is *split*, and `_blocks.split_state` then does all that
+for only the items that have changed.
+
 A record belongs to one transaction or to one entity, and only that one's loop commits it.
 """
 
@@ -28,6 +31,9 @@ from reactor._values.refusal import WOULD_ARRIVE, Refusal
 from reactor._values.trees import Tree
 from reactor._values.variation import Variation
 from reactor.store._backends.base import Change, Row
+from reactor.store._blocks.containers import LARGE
+from reactor.store._blocks.rows import BUNDLE_START, block_table
+from reactor.store._blocks.split_state import NEEDS_WHOLE, UNCHANGED, SplitState
 from reactor.store._errors import BadRecord
 from reactor.store._tables import key_encoding
 from reactor.store._tables.unknown_fields import carry_over, has_more
@@ -179,7 +185,10 @@ _variation_of_defaults = functools.lru_cache(4096)(
 
 
 class Record:
-    """One record of a table, or one entity's state. `value` is None if there is no such record."""
+    """One record of a table, or one entity's state. `value` is None if there is no such record.
+
+    A row whose data is a head must have been read again by `Source.read_with_blocks`.
+    """
 
     def __init__(self, schema: TableSchema, key: bytes, row: Row) -> None:
         self.schema = schema
@@ -190,6 +199,10 @@ class Record:
         self.stored: bytes | None = None  # the row's data, if it has fields that the type lacks
         self.typed_key: Tree = None  # in a table, the key's types; see `keys.typed_tree`
         self.is_unsaved = False  # loading it again would give another value, so it must be stored
+        self.is_legacy = False  # an earlier version of Reactor stored it; see `is_only_read`
+        self.may_split = False
+        # Once it has been large. While it `is_split`, this has the data, and `known` is empty.
+        self.split: SplitState | None = None
         if row[2] is not None:
             try:
                 self.load(row[2], row[1])
@@ -214,6 +227,9 @@ class Record:
         """Set the value from a row's data, which was written for that version of the type."""
         schema = self.schema
         codec = schema.codec
+        if data.startswith(BUNDLE_START):
+            self.split = SplitState(codec, MAX_RECORD)
+            data = self.split.unbundle(data)
         if data.startswith(_KEYED_HEAD):
             self.typed_key, data = split_typed_key(data)
         if version != schema.version:
@@ -225,8 +241,8 @@ class Record:
             return
         try:
             self.known = known = codec.encode(value)
-        except Refusal:  # an earlier version of Reactor stored it; see `is_only_read`
-            self.known = data
+        except Refusal:
+            self.known, self.is_legacy = data, True
             return
         view = codec.write_exact(value) if is_exact(data) else known
         if view != data:
@@ -295,24 +311,35 @@ class Record:
 
     def take_change(self) -> Change | None:
         """Return the change for a commit, or None. The record then counts as written."""
-        before, expected = self.known, self.version
+        expected = self.version
         if self.value is None:
-            if before is None:
+            if self.known is None:
                 return None
             data = self.known = self.stored = None
             self.version = 0
         else:
-            data = self.accept_change()
+            data = self.take_split_data() if self.is_split() else self.take_data()
             if data is None:
                 return None
-            if self.stored is not None:
-                data = self.with_unknown_fields(before)
-            if self.typed_key is not None:
+            if self.typed_key is not None and not self.is_split():
                 data = with_typed_key(self.typed_key, data)
             self.version = expected + 1 if expected else first_version()
         self.is_unsaved = False
         schema = self.schema
         return [schema.table, self.key, expected, self.version, schema.version, data, None]
+
+    def take_data(self) -> bytes | None:
+        """Commit the whole value, and return its row's data, or None if it is unchanged."""
+        before = self.known
+        data = self.accept_change()
+        if data is None:
+            return None
+        if self.stored is not None:
+            data = self.with_unknown_fields(before)
+        self.is_legacy = False
+        if self.may_split and (self.split is not None or len(data) >= LARGE) and self.try_split():
+            return self.head()
+        return data
 
     def accept_change(self) -> bytes | None:
         """If the value must be stored, go on with a copy of it and return its encoding."""
@@ -383,6 +410,97 @@ class Record:
         except Exception:
             return False
         return False
+
+    def has_changed(self) -> bool:
+        """Whether the value differs from that of the last commit. May raise `BadRecord`."""
+        if self.split is None or not self.is_split():
+            return self.snapshot() != self.known
+        return difference(self.value, self.copy_from(self.split.joined(False)), ()) is not None
+
+    def detach(self) -> None:
+        """After a commit with no change, go on with a copy, as other code may hold a part."""
+        if not self.is_split():  # else the commit has copied each part that is held
+            self.accept(self.known)
+
+    def revert(self) -> None:
+        """Go back to the value of the last commit. Holders of the old one see no later change."""
+        split = self.split
+        if split is None or split.route is None:
+            self.accept(self.known)
+            if split is not None and not self.is_unsaved:
+                self.try_split()
+        elif self.value is not split.state or not split.is_unchanged():
+            self.value = None
+            split.revert()
+            self.value = split.state
+
+    def size(self) -> int:
+        """Return the size in bytes of the committed value."""
+        if self.split is not None and self.is_split():
+            return self.split.size
+        return 0 if self.known is None else len(self.known)
+
+    # Large states
+
+    def allow_blocks(self) -> None:
+        """Let an entity's state be split. One that is large already is split now, in memory."""
+        self.may_split = True
+        if not self.is_unsaved and (self.split is not None or self.size() >= LARGE):
+            self.try_split()
+
+    def is_split(self) -> bool:
+        return self.split is not None and self.split.route is not None
+
+    def try_split(self) -> bool:
+        """Split the value if it has large containers. It must be as `known` has it."""
+        data = self.stored or self.known
+        if data is None or self.is_legacy:
+            return False
+        if self.split is None:
+            self.split = SplitState(self.schema.codec, MAX_RECORD)
+        if not self.split.split(self.value, data, self.stored is not None):
+            return False
+        self.known, self.stored = b"", None
+        return True
+
+    def join(self) -> None:
+        """Take the data back from `split`, so that the next commit encodes the whole value."""
+        assert self.split is not None
+        self.known = self.split.join()
+        if self.split.has_unknown_fields:
+            self.stored, self.known = self.known, self.split.encoded_again(self.known)
+
+    def take_split_data(self) -> bytes | None:
+        """Do `take_data` for a value that is split."""
+        split = self.split
+        assert split is not None
+        outcome = UNCHANGED
+        if self.value is not split.state or not split.is_unchanged():
+            split.state, self.value = self.value, None
+            outcome = split.commit()
+            self.value = split.state
+        if outcome == NEEDS_WHOLE:
+            self.join()
+            data = self.take_data()
+            if data is None:
+                self.revert()  # which splits it again
+            return data
+        if outcome == UNCHANGED and not self.is_unsaved:
+            return None
+        if split.route is not None:
+            return self.head()
+        self.join()  # nothing in it is large any more
+        return self.stored or self.known
+
+    def head(self) -> bytes:
+        """Return the data of a split value's own row. The key's types begin its first piece."""
+        assert self.split is not None
+        return self.split.head(with_typed_key(self.typed_key, b""))
+
+    def add_block_changes(self, changes: list[Change]) -> None:
+        """Append the changes to the blocks that go with the one from `take_change`."""
+        if self.split is not None:
+            self.split.writes.take(block_table(self.schema.table), self.key, changes)
 
     def refused(self, refusal: Refusal) -> BadRecord:
         reason = str(refusal).replace(WOULD_ARRIVE, " would come back as ")

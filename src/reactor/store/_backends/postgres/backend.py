@@ -14,7 +14,9 @@ from reactor.store._backends.base import (
     Address,
     Backend,
     Change,
+    Clears,
     DueLetter,
+    KeyRange,
     Row,
     ScannedRow,
     ScanRange,
@@ -82,6 +84,23 @@ JOIN unnest($1::text[], $2::bytea[]) WITH ORDINALITY AS w (name, key, place) USI
 ORDER BY place
 """
 
+READ_WITH_RANGE = """
+SELECT NULL, version, schema, data FROM reactor_records WHERE name = $1 AND key = $2
+UNION ALL
+SELECT key, 0, 0, data FROM reactor_records WHERE name = $3 AND key >= $4 AND key < $5
+"""
+
+# The lateral subquery keeps the plan to one search of the index for each range.
+CLEAR = """
+DELETE FROM reactor_records WHERE ctid = ANY (ARRAY(
+    SELECT ctid
+    FROM unnest($1::text[], $2::bytea[], $3::bytea[]) AS w (name, start, stop), LATERAL (
+        SELECT ctid FROM reactor_records r
+        WHERE r.name = w.name AND r.key >= w.start AND r.key < w.stop OFFSET 0
+    ) AS r
+))
+"""
+
 _IS_UNREAD = f"max_bytes < {PAGE_BYTES} AND octet_length(data) > max_bytes"
 
 _SCAN = f"""
@@ -124,6 +143,9 @@ class Postgres(Backend):
                 return rows[: row[0] - 1]
             rows[row[0] - 1] = row[1:]
         return rows
+
+    def read_with_range(self, address: Address, others: KeyRange) -> tuple[Row, dict[bytes, bytes]]:
+        return base.row_and_others(self._fetch(READ_WITH_RANGE, *address, *others))
 
     def scan(self, ranges: list[ScanRange]) -> list[list[ScannedRow]]:
         pages: list[list[ScannedRow]] = []
@@ -187,7 +209,7 @@ class Postgres(Backend):
         else:
             self.write_chunks(chunks)
 
-    def write_chunks(self, chunks: Iterable[list[Change]]) -> None:
+    def write_chunks(self, chunks: Iterable[list[Change]], clears: Clears | None = None) -> None:
         tries = 0
 
         async def send(connection: Connection, number: int) -> None:
@@ -198,6 +220,8 @@ class Postgres(Backend):
             await connection.execute("BEGIN")
             try:
                 for chunk in chunks:
+                    if clears is not None and (ranges := clears(chunk)):
+                        await connection.execute(CLEAR, *zip(*ranges, strict=True))
                     await self._apply(chunk, connection, number)
             except StoreError:  # raised by the iterator of the chunks
                 await connection.execute("ROLLBACK")
