@@ -12,11 +12,11 @@ cdef class Edit:
 
 
 @cython.locals(last=Edit)
-cdef add_edit(list edits, Edit edit)
+cpdef add_edit(list edits, Edit edit)
 @cython.locals(
     edits=list, start=Py_ssize_t, at=Py_ssize_t, same=Py_ssize_t, stop=Py_ssize_t, end=Py_ssize_t
 )
-cdef list edits_between(list old, list new)
+cpdef list edits_between(list old, list new)
 @cython.locals(step=Py_ssize_t, end=Py_ssize_t, stop=Py_ssize_t, found=Py_ssize_t)
 cdef tuple _next_alignment(list old, Py_ssize_t start, list new, Py_ssize_t at)
 @cython.locals(same=Py_ssize_t)
@@ -24,4 +24,4 @@ cdef bint _are_aligned(list old, Py_ssize_t start, list new, Py_ssize_t at) exce
 @cython.locals(
     edit=Edit, used=Py_ssize_t, shift=Py_ssize_t, count=Py_ssize_t, copied=Py_ssize_t, result=list
 )
-cdef list edited(list target, list edits, list new)
+cpdef list edited(list target, list edits, list new)

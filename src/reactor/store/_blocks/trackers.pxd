@@ -37,7 +37,6 @@ cdef class Tracker:
     cdef remember(self, list edits, list items, list keys)
 
 
-@cython.final
 cdef class SequenceTracker(Tracker):
     cdef bint has_same_objects(self) except -1
     cdef list compare(self)
@@ -49,7 +48,6 @@ cdef class SequenceTracker(Tracker):
     cdef accept(self, list edits, decoded)
 
 
-@cython.final
 cdef class MappingTracker(Tracker):
     cdef unsigned long long stamp
 
@@ -63,7 +61,6 @@ cdef class MappingTracker(Tracker):
     cdef accept(self, list edits, decoded)
 
 
-@cython.final
 cdef class SetTracker(Tracker):
     cdef list order
 

@@ -37,7 +37,7 @@ cdef class SavedValue:
 cdef tuple _held_at(list entries, Py_ssize_t start)
 @cython.locals(contents=list)
 cpdef tuple contents_of(kind, target)
-cdef bint still_holds(kind, target, tuple held) except -1
+cpdef bint still_holds(kind, target, tuple held) except -1
 @cython.locals(compound=list, kept=list, traits=ClassTraits)
 cdef tuple _without_atoms(tuple objects)
 @cython.locals(is_number=bint)
