@@ -20,7 +20,7 @@ cdef class Record:
     cdef readonly TableSchema schema
     cdef public object key, version, value, known, stored
     cdef public object typed_key
-    cdef readonly bint is_unsaved
+    cdef public bint is_unsaved
     cdef bint may_split, is_legacy
     cdef SplitState split
 
