@@ -12,6 +12,7 @@ ROOTS = {"reactor": "src", "reactor_nio": "src/transports/nio"}
 INLINED = {
     "reactor._core.messaging.keyword_verbs",
     "reactor._core.scheduling.primitives",
+    "reactor._values.primitives",
     "reactor.codecs._http.scan",
     "reactor.codecs._resp.primitives",
     "reactor.codecs._websocket.primitives",

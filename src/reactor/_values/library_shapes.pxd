@@ -1,9 +1,10 @@
 cimport cython
 
+from reactor._values cimport primitives
 from reactor._values.containers cimport pairs_in
 from reactor._values.model_state cimport ModelStates
 from reactor._values.plain cimport PlainForm, tag_of
-from reactor._values.shapes cimport Shape
+from reactor._values.shapes cimport ScalarShape, Shape
 
 
 cdef class ModelShape(Shape):
@@ -13,9 +14,9 @@ cdef class ModelShape(Shape):
     cdef ModelStates states
     cdef object known_attributes
     cdef Py_ssize_t field_count
-    cdef bint forbids_unknown, has_other_slots
+    cdef bint forbids_unknown, has_other_slots, has_privates
 
-    @cython.locals(shape=Shape, attributes=dict, count=Py_ssize_t, is_plain=bint)
+    @cython.locals(shape=Shape, attributes=dict, state=dict, count=Py_ssize_t, is_plain=bint)
     cdef Py_ssize_t room_if_natural(self, value, Py_ssize_t room, int levels) except? -2
     @cython.locals(shape=Shape, tree=dict, kind=object)
     cpdef write(self, value)

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from reactor._values import arrays
+from reactor._values import arrays, primitives
 from reactor._values.constraints import Constraint
 from reactor._values.containers import pairs_in
 from reactor._values.model_state import CLASS_NAME_KEY, MARKERS, RESERVED_PREFIXES
 from reactor._values.models import ModelLayout
 from reactor._values.plain import WRAPPED, PlainForm, tag_of
 from reactor._values.refusal import WOULD_ARRIVE, Refusal, at_field, shown
-from reactor._values.shapes import Shape
+from reactor._values.shapes import ScalarShape, Shape
 from reactor._values.trees import Tree
 from reactor._values.wrappers import Wrapper
 
@@ -38,18 +38,22 @@ class ModelShape(Shape):
         self.field_count = len(layout.fields)
         self.known_attributes = layout.known_attributes
         self.forbids_unknown = layout.forbids_unknown
+        self.has_privates = bool(layout.privates)
         self.has_other_slots = bool(layout.other_slots)
 
     def room_if_natural(self, value: Any, room: int, levels: int) -> int:
         if type(value) is not self.cls or levels < 0 or self.has_other_slots:
             return -1
-        attributes, count = value.__dict__, 0
+        state = attributes = primitives.get_attribute(value, "__dict__")
+        if self.has_privates or primitives.get_attribute(value, "__pydantic_extra__"):
+            state = self.states.state_of(value)
+        count = 0  # of the fields that have a value
         room -= 1
-        for key, item in self.states.state_of(value).items():
+        for key, item in state.items():
             shape: Shape | None = self.shapes.get(key)
             if shape is not None:
                 room = shape.room_if_natural(item, room, levels - 1)
-                count += key in attributes
+                count += state is attributes or key in attributes
             elif key not in MARKERS:
                 room = self.extra.room_if_natural(item, room - len(key), levels - 1)
             if room < 0:
@@ -87,7 +91,9 @@ class ModelShape(Shape):
         for key, item in pairs.items():
             shape: Shape | None = self.shapes.get(key)
             try:
-                if shape is not None:
+                if type(shape) is ScalarShape and type(item) is shape.kinds[0]:
+                    state[key] = item  # as `read` would give, with fewer calls
+                elif shape is not None:
                     state[key] = shape.read(item)
                 elif key in MARKERS:
                     state[key] = item

@@ -1,6 +1,9 @@
 cimport cython
 
-cdef object _MISSING, _new, _assign
+from reactor._values cimport primitives
+
+cdef object _MISSING, _new
+cdef frozenset _NO_NAMES
 
 
 @cython.final
@@ -15,9 +18,9 @@ cdef class ModelStates:
     cpdef dict state_of(self, model)
     cdef add_extras(self, dict state, list unset, extras, given)
     cpdef extra_name(self, str key)
-    @cython.locals(unset=set, attributes=dict, given=set, privates=dict, missing=list, cls=object)
+    @cython.locals(unset=frozenset, attributes=dict, given=set, privates=dict, missing=list, cls=object)
     cpdef model_from(self, dict state)
-    cdef dict extras_in(self, dict state, set unset, set given)
+    cdef dict extras_in(self, dict state, frozenset unset, set given)
 
 
-cpdef set names_in(marker)
+cpdef frozenset names_in(marker)

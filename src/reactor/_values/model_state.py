@@ -20,9 +20,10 @@ keys are stored in databases and sent between nodes: never change one.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
+from reactor._values import primitives
 from reactor._values.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ UNSET_KEY, SET_KEY, CLASS_NAME_KEY, EXTRA_PREFIX = "$pyunset", "$pyset", "$pytyp
 MARKERS = frozenset({UNSET_KEY, SET_KEY, CLASS_NAME_KEY})
 RESERVED_PREFIXES = ("_", "$py")
 _MISSING = object()
-_new, _assign = object.__new__, object.__setattr__
+_NO_NAMES: frozenset[str] = frozenset()
+_new = object.__new__
 
 
 class ModelStates:
@@ -48,8 +50,9 @@ class ModelStates:
         self.allows_extras = layout.allows_extras
         self.is_root = layout.is_root
 
-    def state_of(self, model: Any) -> dict[str, object]:
-        attributes, given = model.__dict__, model.__pydantic_fields_set__
+    def state_of(self, model: object) -> dict[str, object]:
+        attributes = primitives.get_attribute(model, "__dict__")
+        given = primitives.get_attribute(model, "__pydantic_fields_set__")
         state: dict[str, object] = {}
         unset: list[str] = []
         for name in self.fields:
@@ -58,9 +61,9 @@ class ModelStates:
                 state[name] = item
             if name not in given:
                 unset.append(self.quoted[name])
-        extras = model.__pydantic_extra__
+        extras = primitives.get_attribute(model, "__pydantic_extra__")
         is_irregular = bool(extras) or len(given) + len(unset) != len(self.fields)
-        privates = model.__pydantic_private__
+        privates = primitives.get_attribute(model, "__pydantic_private__")
         for name in self.privates:
             if privates and name in privates:
                 state[name] = privates[name]
@@ -122,18 +125,18 @@ class ModelStates:
             cls = self.layout.variant_called(state.get(CLASS_NAME_KEY))
             extras = self.extras_in(state, unset, given) or extras
         model: object = _new(cls)
-        _assign(model, "__dict__", attributes)
-        _assign(model, "__pydantic_fields_set__", given)
+        primitives.set_attribute(model, "__dict__", attributes)
+        primitives.set_attribute(model, "__pydantic_fields_set__", given)
         if not self.is_root:  # a root model has these two as attributes of its class
-            _assign(model, "__pydantic_extra__", extras)
+            primitives.set_attribute(model, "__pydantic_extra__", extras)
         if privates is not None or not self.is_root:
-            _assign(model, "__pydantic_private__", privates)
+            primitives.set_attribute(model, "__pydantic_private__", privates)
         if missing:
             self.layout.add_privates(model, missing)
         return model
 
     def extras_in(
-        self, state: dict[str, object], unset: set[str], given: set[str]
+        self, state: dict[str, object], unset: frozenset[str], given: set[str]
     ) -> dict[str, object]:
         """Return the extras in what is left of a state, and add their names to `given`."""
         extras = {}
@@ -152,13 +155,13 @@ def marker_of(names: Iterable[str]) -> str:
     return " ".join([quote(name, "$:", errors="surrogatepass") for name in names])
 
 
-def names_in(marker: object) -> set[str]:
+def names_in(marker: object) -> frozenset[str]:
     """Reverse `marker_of`. A marker that is None names nothing."""
     if marker is None:
-        return set()
+        return _NO_NAMES
     if type(marker) is not str:
         raise Refusal(f"a model's list of fields is a {type(marker).__name__}, not a str")
     names = marker.split(" ")
     if "%" in marker:
         names = [unquote(name, errors="surrogatepass") for name in names]
-    return set(names)
+    return frozenset(names)
