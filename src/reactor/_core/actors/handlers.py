@@ -190,7 +190,6 @@ class Handler:
             self.function = as_stream(
                 extension_of(cls).wrap_generator(cls, name, method, reentrant)
             )
-            self.options = options._replace(cancellable=False)  # a stream sees to that itself
         self.is_async = inspect.iscoroutinefunction(self.function)
         if self.is_async:
             self.function = as_async_def(self.function)
@@ -216,7 +215,7 @@ class Handler:
         self.sampled_at = 0.0
         self.priority: int = options.priority
         self.reentrant: bool = reentrant
-        self.cancellable: bool = options.cancellable
+        self.cancellable: bool = options.cancellable and not self.is_stream  # which always is
         self.exclusive = exclusive and not reentrant  # nothing starts while it is suspended
         self.batch_limit: int = options.batch_limit  # 0 unless it takes a list
 

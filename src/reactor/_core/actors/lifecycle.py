@@ -196,7 +196,7 @@ def _enforce(cell: BaseCell, grace: Grace) -> None:
 def _interrupt_handlers(actor: ActorCell | None, spares_streams: bool) -> None:
     if actor is not None:
         for message in actor.active_handlers():
-            if not (spares_streams and message.handler.is_stream):
+            if not spares_streams or getattr(message, "stream", None) is None:
                 actor.interrupt(message)
 
 
