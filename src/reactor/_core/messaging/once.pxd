@@ -21,6 +21,7 @@ cdef class Resender(Recipient):
     cdef Message waiter
     cdef Py_ssize_t losses, resends
 
+    cdef prepare_reply(self, ReplyCore reply, ReplyCore first)
     @cython.locals(attempt=ReplyCore)
     cdef bint may_resend(self) except -1
     cdef give_error(self)

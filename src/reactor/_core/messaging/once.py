@@ -33,8 +33,9 @@ class OnceCore:
 
     def __init__(self, ref: RefCore, token: object) -> None:
         self._ref = ref
-        self._extension = extension_of(ref._cell.kind.cls)
-        self._token = self._extension.once_token(ref._cell.kind.cls, token)
+        cls = self._ref._cell.kind.cls
+        self._extension = extension_of(cls)
+        self._token = self._extension.once_token(cls, token)
 
     def tell(self, method: Any, /, *args: Any, **keywords: Any) -> None:
         """Queue the call, which is skipped if one with this token has taken effect."""
@@ -92,7 +93,10 @@ class Resender(Recipient):
         self.attempt = first
         self.waiter: Message | None = None  # the handler that awaits the reply, if one does
         self.losses = self.resends = 0
-        self.reply = reply = ReplyCore(first.thread)
+        self.reply = ReplyCore(first.thread)
+        self.prepare_reply(self.reply, first)
+
+    def prepare_reply(self, reply: ReplyCore, first: ReplyCore) -> None:
         reply.handler, reply.deadline, reply.sender = first.handler, first.deadline, first.sender
         reply.first, reply.second, reply.rest = ABSENT, ABSENT, ()
         reply.recipient, reply.is_ask = self, True
@@ -106,7 +110,8 @@ class Resender(Recipient):
         self.attempt.subscribe(self.on_attempt_end)
 
     def on_attempt_end(self) -> None:
-        attempt, reply = self.attempt, self.reply
+        attempt = self.attempt
+        reply = self.reply
         if reply.done():
             if not attempt.has_succeeded():
                 attempt.claim_error()
@@ -149,7 +154,7 @@ class Resender(Recipient):
             self.forget()
             return
         earlier, self.attempt = self.attempt, again
-        again.deadline = self.reply.deadline
+        self.attempt.deadline = self.reply.deadline
         if self.waiter is not None and self.waiter.awaiting is earlier:
             again.note_waiter(self.waiter)
         self.follow()
