@@ -4,7 +4,7 @@ import pytest
 
 from reactor.store import DurableActor, Storage
 from tests.cluster.support import cluster_of
-from tests.store.support import delivered, letters, until
+from tests.store.support import letters, until
 from tests.store.test_evolution import command  # noqa: F401
 
 
@@ -38,9 +38,15 @@ async def fail(system, switch, keys, count):
 
 
 async def check_taken(system, keys, count):
-    await delivered(system, Inbox)
-    for key in range(keys):
-        assert await system.entities(Inbox)[key].ask(Inbox.taken) == list(range(key, count, keys))
+    async def taken():
+        return [await system.entities(Inbox)[key].ask(Inbox.taken) for key in range(keys)]
+
+    async def total():
+        return sum(map(len, await taken()))
+
+    await until(total, count)
+    assert await taken() == [list(range(key, count, keys)) for key in range(keys)]
+    assert await letters(system, Inbox) == []
 
 
 @pytest.mark.parametrize("options", [{}, {"periodic": True}], ids=str)
