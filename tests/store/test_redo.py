@@ -487,3 +487,19 @@ async def test_an_undone_change_to_an_array_leaves_a_record_its_inner_lists(syst
     await table.put(0, Crate([]))
     await system.store.call(procedure)
     assert await table.get(0) == Crate([[1]])
+
+
+async def test_plain_values_are_restored_where_no_attribute_is_a_container(system):
+    class Flat(Account):
+        def __init__(self):
+            self.count, self.dropped, self.event = 0, "here", asyncio.Event()
+
+        async def work(self):
+            seen.append((self.count, self.dropped, hasattr(self, "added")))
+            self.count, self.added = self.count + 1, []
+            del self.dropped
+            await conflicts.meet()
+
+    seen, conflicts = [], Conflicts(system, 2)
+    await system.entities(Flat)["a"].ask(Flat.work)
+    assert seen == [(0, "here", False)] * 3

@@ -182,18 +182,20 @@ class Placement:
         return child_proxy.place(self.first.root, root, spawning.kind_of(cls), name, make)
 
 
-def replaced_by(cls: type, classes: Iterable[object]) -> type | None:
-    """Return the earlier definition of a class of durable entities, if it is among the classes."""
-    if not extension_of(cls).stores_state:
-        return None
-    earlier = (each for each in list(classes) if isinstance(each, type))
-    return next((each for each in earlier if is_redefinition(each, cls)), None)
+def replaced_by(cls: type, classes: Iterable[Any]) -> type | None:
+    """Return the earlier definition of a durable class with the same table, if it is there."""
+    extension = extension_of(cls)
+    for each in list(classes) if extension.stores_state else ():
+        is_earlier = extension_of(each).stores_state and is_redefinition(each, cls)
+        if is_earlier and extension_of(each).cluster_name(each) == extension.cluster_name(cls):
+            return each
+    return None
 
 
 def check_not_replacing(cls: type, classes: Iterable[object]) -> None:
     if replaced_by(cls, classes) is not None:
         name = cls.__name__
-        raise RuntimeError(
+        raise ValueError(
             f"{name} has been defined again, and the entities of the other {name} still use its"
             f" table. To replace them, call system.entities({name}) outside the actors, on a system"
             " that was begun with start() and is in no cluster"

@@ -62,7 +62,8 @@ class SavedInputs:
         if actor is None:
             self.args = copy_data(args)
         else:
-            self.args = args[:1] + copy_data(args[1:])  # the first is the actor
+            if len(args) > 1:  # the first is the actor
+                self.args = args[:1] + copy_data(args[1:])
             earlier = first.attributes
             if type(earlier) is not CallAttributes:  # the method was taken for a plain one
                 method, given = self.function, self.method_args

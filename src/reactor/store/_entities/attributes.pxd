@@ -1,7 +1,8 @@
 cimport cython
 
 from reactor.store._commit.parts cimport SavedValue
-from reactor.store._entities.private_data cimport PrivateData
+from reactor.store._entities.private_data cimport PrivateData, save_private_data
+from reactor.store._entities.sharing cimport is_flat
 
 
 cdef class SavedAttributes:
@@ -19,6 +20,6 @@ cdef class SavedAttributes:
 cdef class CallAttributes(SavedAttributes):
     cdef object profile, method
     cdef tuple args
-    cdef bint is_redone
+    cdef bint is_redone, is_flat
     cdef PrivateData data
     cdef public object waiting

@@ -35,6 +35,7 @@ from reactor.store._entities.private_data import (
     PrivateData,
     save_private_data,
 )
+from reactor.store._entities.sharing import is_flat
 from reactor.store._errors import Conflict
 
 ABSENT = object()
@@ -133,7 +134,9 @@ class CallAttributes(SavedAttributes):
         self.waiting: asyncio.Lock | None = None  # held while a task waits for the right of way
         self.data: PrivateData | None = None
         self.shared = set()
-        if not is_late or not _names_of(actor):
+        # For flat attributes, the copy in `values` is all that a redo needs.
+        self.is_flat = not is_late and is_flat(actor)
+        if not self.is_flat and (not is_late or not _names_of(actor)):
             limit = SMALL if profile.usage is ASYNC else UNLIMITED
             try:  # noqa: SIM105  (`suppress` is slow)
                 self.data, self.shared = save_private_data(actor, limit, profile.known_shared)
@@ -150,7 +153,7 @@ class CallAttributes(SavedAttributes):
 
     def needs_right_of_way(self) -> bool:
         """Whether a redo may be impossible, so that the first try had better meet no conflict."""
-        if self.is_redone:  # later tries take their turns in `Redo`
+        if self.is_flat or self.is_redone:  # later tries take their turns in `Redo`
             return False
         if self.data is None:
             return True
@@ -162,14 +165,18 @@ class CallAttributes(SavedAttributes):
     def restore_all(self) -> None:
         """Before a redo, undo every change. Raises `Conflict` if that cannot be done."""
         self.profile.usage, self.is_redone = TABLES, True
+        attributes = vars(self.actor)
+        own = {name: each for name, each in attributes.items() if name.startswith(OWN_PREFIX)}
+        if self.is_flat:
+            attributes.clear()
+            attributes.update(self.values | own)
+            return
         if self.data is None:
             names = ", ".join(f"self.{name}" for name in _names_of(self.actor)) or "its attributes"
             raise self.refusal(
                 f"{names} had not been saved, as the method had never used a table before. From now"
                 " on they are saved, so send the message again"
             )
-        attributes = vars(self.actor)
-        own = {name: each for name, each in attributes.items() if name.startswith(OWN_PREFIX)}
         self.values, self.containers = {}, {}  # their references would count as other code's
         try:
             self.data.restore(self.profile.surely_shared)

@@ -31,4 +31,6 @@ cdef class ObjectGraph:
 
 
 @cython.locals(cls=object)
+cpdef bint is_flat(actor) except -1
+@cython.locals(cls=object)
 cdef ObjectKind _kind_for(target)

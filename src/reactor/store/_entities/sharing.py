@@ -182,6 +182,16 @@ class ObjectGraph:
         return False
 
 
+def is_flat(actor: object) -> bool:
+    """Whether the actor has no slots, and no attribute whose object a redo would look inside."""
+    for each in actor.__dict__.values():
+        cls: type = type(each)
+        if not (cls is int or cls is str or each is None) and _kind_for(each).code >= PARTS:
+            return False
+    cls = type(actor)
+    return not kind_of(cls, True).members
+
+
 def _kind_for(target: object) -> ObjectKind:
     cls: type = type(target)
     return LIST_KIND if cls is list else DICT_KIND if cls is dict else kind_of(cls)
