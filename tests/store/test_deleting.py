@@ -333,3 +333,15 @@ async def test_a_dump_keeps_the_times_of_states_and_the_kept_results(db, tmp_pat
     query = "SELECT key, data, due FROM reactor_records WHERE due IS NOT NULL ORDER BY name"
     assert len(rows := await other.execute(query)) == 2
     assert rows == [tuple(row) for row in await db.execute(query)]
+
+
+@in_virtual_time
+async def test_a_loaded_row_without_a_time_expires_too(db, tmp_path, capsys):
+    line = '{"kind": "entity", "table": "Session", "key": "s", "value": {}}'
+    (dump := tmp_path / "dump.jsonl").write_text(line)
+    for _ in range(2):
+        await asyncio.to_thread(subcommands.run, "load", db.url, [str(dump)])
+        async with db.system() as system:
+            system.entities(Session)
+            await Clock(system).advance(HOUR)
+            assert await all_rows(db) == []

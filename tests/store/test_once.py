@@ -90,7 +90,8 @@ class Till(DurableActor[Payments]):
         return self.pay(1).number
 
     async def ask_next(self, keys: list[str]) -> None:
-        await self.system.entities(Till)[keys[0]].once(len(keys)).ask(Till.ask_next, keys[1:])
+        if keys:
+            await self.system.entities(Till)[keys[0]].once(len(keys)).ask(Till.ask_next, keys[1:])
 
 
 @pytest.mark.parametrize("periodic", [False, True])
@@ -239,7 +240,7 @@ async def test_a_deadlock_through_once_is_found_across_nodes(etcd, server):
     async with cluster_of(etcd, 2, Till, store=server.url) as nodes:
         a, b = (key_on(node, Till) for node in nodes)
         with pytest.raises(Deadlock):
-            await nodes[0].entities(Till)[a].ask(Till.ask_next, [b, a, b])
+            await nodes[0].entities(Till)[a].ask(Till.ask_next, [b, a])
 
 
 async def test_a_probe_records_a_call_through_once_as_the_call_itself():

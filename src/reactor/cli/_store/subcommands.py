@@ -227,16 +227,19 @@ def _load(backend: Backend, paths: list[str]) -> None:
             yield list({(each[base.TABLE], each[base.KEY]): each for each in chunk}.values())
 
     with contextlib.closing(chunks()) as each_chunk:
-        backend.write_chunks(each_chunk, _blocks_replaced_by)
+        backend.write_chunks(each_chunk, _outdated_by)
     print(f"records loaded: {count}")
 
 
-def _blocks_replaced_by(changes: list[Change]) -> list[KeyRange]:
-    return [
-        block_rows.block_range((change[base.TABLE], change[base.KEY]))
-        for change in changes
-        if change[base.TABLE].startswith(f"{base.ENTITIES}:")
-    ]
+def _outdated_by(changes: list[Change]) -> list[KeyRange]:
+    """Return the blocks of the states that are replaced, and the bookmarks of their classes.
+
+    Without its bookmarks a class is searched again for rows that have no time to expire from.
+    """
+    states = [each for each in changes if each[base.TABLE].startswith(f"{base.ENTITIES}:")]
+    names = {each[base.TABLE].partition(":")[2] for each in states}
+    blocks = [block_rows.block_range((each[base.TABLE], each[base.KEY])) for each in states]
+    return blocks + [(f"{base.BOOKMARKS}:{name}", b"", key_encoding.PAST) for name in names]
 
 
 def _changes_in(path: str) -> Iterator[Change]:
