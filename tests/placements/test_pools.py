@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 
+import numpy
 import pytest
+from numpy.typing import NDArray
 
 from reactor import Actor, ActorStopped, Failed, Pool, batch_handler
 
@@ -56,6 +58,10 @@ class Model(Actor):
     @batch_handler(wait=0.01)
     async def double(self, items: list[int]) -> tuple[int, ...]:
         return tuple(2 * item for item in items)
+
+    @batch_handler(limit=2, wait=NEVER)
+    def embed(self, items: list[int]) -> NDArray[numpy.float64]:
+        return numpy.array([[item, item / 2] for item in items])
 
     def ping(self) -> None:
         pass
@@ -116,6 +122,8 @@ async def test_a_batch_waits_to_fill_and_fails_item_by_item(placement):
         await model.ask(Model.ping)  # a later message must not wait, and cannot overtake
         assert await alone == (4, 1)
         assert await model.ask(Model.double, 5) == 10
+        rows = await asyncio.gather(model.ask(Model.embed, 2), model.ask(Model.embed, 4))
+        assert [row.tolist() for row in rows] == [[2, 1], [4, 2]]
 
         before = place.home.dead_letters.count
         last = model.ask(Model.halve, 10)
