@@ -4,16 +4,20 @@ import asyncio
 import datetime
 import decimal
 import json
+import os
 import shutil
+import sys
 import uuid
 
 import msgspec
 import pytest
 
 from reactor import cli
-from reactor.store import BadRecord, DurableActor, StoreError
+from reactor.store import BadRecord, DurableActor, StoreError, StoreInUse
+from tests.store.formats import make
+from tests.store.nodes import node
 from tests.store.support import Account, Balance, SqliteDatabase, delivered, letters, until
-from tests.support import ROOT
+from tests.support import ROOT, python
 
 FIXTURE = ROOT / "tests/store/formats/format-1"
 
@@ -66,6 +70,60 @@ async def check_fixture(db):
 async def test_a_store_of_format_1_still_opens(sqlite):
     shutil.copy(FIXTURE.with_suffix(".db"), sqlite.path)
     await check_fixture(sqlite)
+
+
+async def test_a_store_of_format_2_still_opens(sqlite):
+    shutil.copy(make.FIXTURE, sqlite.path)
+    async with sqlite.system() as system:
+        await make.check(system)
+
+
+async def test_a_dump_of_format_2_loads_into_either_back_end_and_dumps_the_same(db, command):
+    dump = make.FIXTURE.with_suffix(".jsonl")
+    await command("load", db.url, dump)
+    assert await command("dump", db.url) == dump.read_text()
+    async with db.system() as system:
+        await make.check(system)
+
+
+@pytest.mark.tooling
+@pytest.mark.parametrize("kind", ["sqlite", "program", "node"])
+async def test_the_migration_from_format_1_survives_a_kill_at_any_point(
+    kind, sqlite, server, command
+):
+    db, dump = sqlite if kind == "sqlite" else server, FIXTURE.with_suffix(".jsonl")
+    if kind == "sqlite":
+        shutil.copy(FIXTURE.with_suffix(".db"), sqlite.path)
+    else:  # the two formats have the same tables
+        await command("load", db.url, dump)
+        async with node(db.url, lease=0.01) if kind == "node" else db.system():
+            pass
+        await db.execute("UPDATE reactor_store SET format = 1")
+    assert await command("dump", db.url) == dump.read_text()
+    assert await db.execute("SELECT format FROM reactor_store") == [(1,)]  # a reader leaves it
+    path = os.pathsep.join([str(ROOT), *sys.path])
+    done = await asyncio.to_thread(
+        python, "-m", "tests.store.killed_opening", kind, db.url, PYTHONPATH=path
+    )
+    assert (done.returncode, int(done.stdout) > 2) == (0, True), done.stderr
+    assert await db.execute("SELECT format FROM reactor_store") == [(2,)]
+    assert await command("dump", db.url) == dump.read_text()
+    await check_fixture(db)
+
+
+@pytest.mark.tooling
+async def test_a_node_migrates_the_store_only_when_no_older_node_can_write(server):
+    query = "SELECT format, generation FROM reactor_store"
+    async with node(server.url):
+        await server.execute("UPDATE reactor_store SET format = 1")
+        with pytest.raises(StoreInUse, match=r"an older version of Reactor .* stop every node"):
+            async with node(server.url):
+                pass
+        [before] = await server.execute(query)
+    async with node(server.url), node(server.url):
+        [after] = await server.execute(query)
+    # A node that was only cut off finds a newer generation, and so cannot come back.
+    assert (before[0], after[0], after[1] > before[1]) == (1, 2, True)
 
 
 async def test_a_dump_of_format_1_loads_into_either_back_end_and_dumps_the_same(db, command):

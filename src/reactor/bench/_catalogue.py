@@ -106,9 +106,9 @@ def workloads() -> dict[str, Workload]:
     add("import", features.import_time.__doc__, features.import_time, LOOPS[:2])
     add("keyed-tasks", services.keyed_tasks.__doc__, services.keyed_tasks, ("reactor", "executor"))
     if importlib.util.find_spec("msgspec"):
-        from reactor.bench import store  # it needs the extra
+        from reactor.bench import growth, store  # they need the extra
 
-        found |= store.workloads()
+        found |= store.workloads() | growth.workloads()
     if importlib.util.find_spec("llvmlite"):
         found |= om.workloads()
     for shape, (connections, size) in sockets.ECHO_SHAPES.items():

@@ -282,6 +282,11 @@ async def durable_memory(db: Database, contender: str, settings: Settings) -> Sa
 StoreProgram = Callable[[Database, str, Settings], Coroutine[object, None, Sample]]
 
 
+def databases() -> list[Database]:
+    url = os.environ.get("REACTOR_BENCH_POSTGRES", "").strip()
+    return [SqliteTarget(), PostgresTarget(url)] if url else [SqliteTarget()]
+
+
 def workloads() -> dict[str, Workload]:
     def measure(program: StoreProgram, db: Database, contender: str, settings: Settings) -> Sample:
         return uvloop.run(program(db, contender, settings))
@@ -294,9 +299,7 @@ def workloads() -> dict[str, Workload]:
         found[name] = Workload(name, program.__doc__ or name, contenders, unit)
 
     found: dict[str, Workload] = {}
-    url = os.environ.get("REACTOR_BENCH_POSTGRES", "").strip()
-    databases: list[Database] = [SqliteTarget(), PostgresTarget(url)] if url else [SqliteTarget()]
-    for db in databases:
+    for db in databases():
         for program in (durable, durable_large, durable_1, durable_tell, durable_fan_out, table):
             add(program, db, db.driver)
         for program in (once, once_1):
