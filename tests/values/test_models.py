@@ -577,3 +577,59 @@ async def test_nodes_of_two_versions_exchange_a_model(etcd):
         assert fingerprint(echoed) == fingerprint(Twin(cents=1))
         echoed = await senders[1][on_old].ask(new.echo, NewTwin(cents=1, tags=["lost"]))
         assert fingerprint(echoed) == fingerprint(NewTwin(cents=1))
+
+
+class Visit(BaseModel, frozen=True):
+    page: pydantic.HttpUrl
+    seconds: int = Field(0, ge=0)
+
+
+class History(BaseModel, extra="allow", arbitrary_types_allowed=True, validate_assignment=True):
+    n: int = 0
+    visits: list[Visit] = []
+    by_item: dict[Item, Private] = {}
+    names: Names = Names([])
+    vectors: list[numpy.ndarray] = []
+    few: list[int] = Field([], max_length=2000)
+    old: list[int] = Field([], deprecated=True)
+    _seen: list[int] = []
+
+
+def fill_history(state):
+    state.visits += [Visit(page=f"http://example.org/{n}") for n in range(300)]
+    state.by_item.update({Item(cents=n): Private() for n in range(200)})
+    state.names.root.extend(f"name {n}" for n in range(1000))
+    state.vectors.extend(numpy.zeros(4) for _ in range(200))
+    for items in state.few, vars(state)["old"], state._seen:
+        items.extend(range(2000))
+
+
+@pytest.mark.filterwarnings("error")
+async def test_each_change_to_a_large_model_is_stored(lite):
+    cls, wanted = entity_of(History), History()
+    changes = [
+        fill_history,
+        lambda state: state.visits.append(Visit(page="http://example.org/", seconds=0)),
+        lambda state: setattr(state.by_item[Item(cents=7)], "n", 1),
+        lambda state: state.by_item[Item(cents=8)]._seen.add(UUID(int=1)),
+        lambda state: setattr(state.by_item[Item(cents=9)], "_never", 1),
+        lambda state: state.vectors[5].fill(1),
+        lambda state: setattr(state, "more", 1),
+        lambda state: state.names.root.pop(3),
+        lambda state: state._seen.pop(),
+        lambda state: setattr(state, "names", state.names),
+    ]
+    async with lite.system() as system:
+        ref = system.entities(cls)[0]
+        for change in changes:
+            change(wanted)
+            await ref.ask(cls.call, change)
+            ((_, stored),) = [each async for each in system.store.scan(cls)]
+            assert fingerprint(stored) == fingerprint(wanted)
+        for change, cause in [
+            (lambda state: state.few.append(1), "max_length=2000"),
+            (lambda state: state.visits.append(Visit.model_construct(page=1)), "'page' of Visit"),
+        ]:
+            with pytest.raises(BadRecord, match=cause):
+                await ref.ask(cls.call, change)
+    assert await call(lite, cls, fingerprint) == fingerprint(wanted)

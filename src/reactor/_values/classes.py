@@ -11,7 +11,10 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from msgspec import NODEFAULT, UNSET, Struct, structs
 
@@ -22,7 +25,10 @@ if TYPE_CHECKING:
 
 CACHED_HASH = "_attrs_cached_hash"
 BOOKKEEPING = frozenset({"__orig_class__", CACHED_HASH})  # attributes that are not data
-MUTABLE = (list, dict, set, bytearray)
+MUTABLE = frozenset({list, dict, set, bytearray})
+COMMON_IMMUTABLE = frozenset(
+    {type(None), bool, int, float, str, bytes, tuple, datetime, Decimal, UUID}
+)
 CONTAINERS = (list, tuple, dict, set, frozenset)
 
 
@@ -80,9 +86,11 @@ class Layout:
             return self.create(fields)
         copies = {}
         for name, each in fields.items():
+            if type(each) in COMMON_IMMUTABLE:
+                continue
             if type(each) in MUTABLE:
                 copies[name] = each.copy()
-            elif type(each).__name__ == "ndarray" and is_array(each):
+            elif is_array(each):
                 copies[name] = each.copy("K")
         made = self.create(fields)
         for name, value in fields.items():
