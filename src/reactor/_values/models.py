@@ -70,6 +70,10 @@ class ModelLayout(Layout):
     def restored(self, fields: dict[str, object]) -> object:
         return self.states.model_from(dict(fields))
 
+    def is_plain_field(self, name: str) -> bool:
+        """Return whether it is a field with no descriptor, which a deprecated field has."""
+        return name in self.fields and inspect.getattr_static(self.cls, name, None) is None
+
     def is_variant(self, cls: type) -> bool:
         """Return whether `cls` is the same generic model, with whatever type arguments."""
         generic = getattr(cls, "__pydantic_generic_metadata__", None)

@@ -151,7 +151,7 @@ def _fields_of(
         return
     if isinstance(shape, ModelShape):
         for name, part in shape.parts():
-            if name in shape.layout.fields:
+            if shape.layout.is_plain_field(name):
                 yield Route(name, shape.layout, encode(name), type(getattr(value, name))), part
         return
     layout = shape.layout
