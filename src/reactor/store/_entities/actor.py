@@ -29,6 +29,7 @@ from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.migration import LetterCall
 from reactor.store._letters.schedules import Cron, Every
 from reactor.store._once import stamps, variants
+from reactor.store._once.keeping import OnceHandler
 from reactor.store._retry import Retry
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import TableSchema
@@ -93,6 +94,8 @@ class Durability(Extension):
             return run_hook
         if inspect.iscoroutinefunction(method):
             return handle
+        if name.endswith(letter_rows.ONCE_SUFFIX):
+            return OnceHandler(method, entity_of).call
         return PlainHandler(method, entity_of).call  # a bound method is quicker than `__call__`
 
     def wrap_generator(

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reactor.store._backends.base import PAGE
+from reactor.store._backends.base import PAGE, Row
 from reactor.store._backends.paging import page_end
 from reactor.store._blocks.rows import is_head
 from reactor.store._commit.waiters import CommitWaiters
@@ -39,7 +39,7 @@ async def states_between(
             if lifetime is not None and lifetime.hides(row[4]):
                 is_thinned = True
             elif limit != 0:
-                whole = row[1:4]
+                whole: Row = row[1:4]
                 if is_head(row[3]):
                     read = partial(waiters.source.read_with_blocks, (schema.table, row[0]))
                     whole = await _committed(waiters, read)

@@ -11,12 +11,14 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from reactor._base.keywords import with_keywords
 from reactor._values.calls import CallCodecs
 from reactor._values.codec import ValueCodec
 from reactor._values.refusal import Refusal
 from reactor.extension import method_named
 from reactor.store._backends.base import ANY
 from reactor.store._commit.transactions import CURRENT, IMMUTABLE, Transaction
+from reactor.store._entities.handling import PlainHandler
 from reactor.store._once.kept_rows import NO_RESULT, data_of
 from reactor.store._once.stamps import DIGEST_END, TOKEN_END
 from reactor.store._once.token_filter import TokenFilter
@@ -26,6 +28,27 @@ if TYPE_CHECKING:
     from reactor.store._entities.entity import Entity
 
 current_transaction = CURRENT.get
+
+
+class OnceHandler:
+    """Wraps the variant of a plain method, as `PlainHandler` does any other.
+
+    A method that has ever returned a coroutine has the actor's attributes saved before each call.
+    The variant does that to look a token up. So a token that is known to be new goes to a twin of
+    the variant, which has a profile of its own.
+    """
+
+    def __init__(self, variant: Any, entity_of: Callable[..., Entity]) -> None:
+        self.for_any_token = PlainHandler(variant, entity_of)
+        self.for_new_token = PlainHandler(variant._reactor_call_anew, entity_of)
+
+    def call(self, actor: Any, /, *args: Any, **keywords: object) -> object:
+        entity = actor._reactor_entity
+        tokens: TokenFilter | None = None if entity is None else entity.tokens
+        handler = self.for_any_token
+        if tokens is not None and not tokens.may_have(entity.key + args[0][:TOKEN_END]):
+            handler = self.for_new_token
+        return handler.run(actor, with_keywords(args, keywords) if keywords else args)
 
 
 class ResultKeeper:

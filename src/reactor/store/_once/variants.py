@@ -69,11 +69,16 @@ def _variant_of(owner: type, name: str, method: Method) -> Method:
     def call_once(actor: Any, stamp: bytes, /, *args: object, **keywords: object) -> object:
         return calls.call(actor, stamp, args, keywords)
 
+    @functools.wraps(method)
+    def call_anew(actor: Any, stamp: bytes, /, *args: object, **keywords: object) -> object:
+        return calls.call(actor, stamp, args, keywords)
+
     async def await_once(actor: Any, stamp: bytes, /, *args: object, **keywords: object) -> object:
         return await calls.look_up_and_call(actor, stamp, args, keywords)
 
     variant: Any = await_once if inspect.iscoroutinefunction(method) else call_once
     functools.update_wrapper(variant, method, ("__module__", "__name__", "__qualname__"))
+    variant._reactor_call_anew = call_anew  # see `OnceHandler`
     variant.__signature__ = _with_stamp(method)
     return variant  # type: ignore[no-any-return]
 
