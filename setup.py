@@ -13,6 +13,7 @@ INLINED = {
     "reactor._core.messaging.keyword_verbs",
     "reactor._core.scheduling.primitives",
     "reactor._values.primitives",
+    "reactor._core.streams.primitives",
     "reactor.codecs._http.scan",
     "reactor.codecs._resp.primitives",
     "reactor.codecs._websocket.primitives",

@@ -9,7 +9,7 @@ import pytest
 
 from reactor import Actor, ActorStopped, Deadlock, Ref
 
-RUN_AHEAD = 256
+RUN_AHEAD = 512
 
 
 class Token(msgspec.Struct):
@@ -74,8 +74,8 @@ class Source(Actor):
 async def test_items_arrive_in_order_with_their_types_and_then_any_error(placement):
     async with placement as place:
         source = await place.actor(Source)
-        tokens = [each async for each in source.stream(Source.tokens, 300, text="a")]
-        assert tokens == [Token(index, "a") for index in range(300)]
+        tokens = [each async for each in source.stream(Source.tokens, 600, text="a")]
+        assert tokens == [Token(index, "a") for index in range(600)]
         assert [each async for each in source.stream(Source.pairs, 2)] == [(0, b"x"), (1, b"x")]
         assert [each async for each in source.stream(Source.pairs, 0)] == []
         assert len(await asyncio.to_thread(list, source.stream(Source.pairs, 200))) == 200
@@ -99,7 +99,7 @@ async def settled_count(source):
 async def test_a_slow_reader_bounds_the_generator_and_frees_the_actor(placement):
     async with placement as place:
         source = await place.actor(Source)
-        for size, most in (1, RUN_AHEAD), (2**20, 4):
+        for size, most in (1, RUN_AHEAD), (2**20, 8):
             async with source.stream(Source.endless, size) as stream:
                 assert len(await anext(stream)) == size
                 assert 1 <= await settled_count(source) <= most

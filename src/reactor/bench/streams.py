@@ -11,7 +11,7 @@ from reactor.bench._model import Sample, Settings, Workload, expect
 from reactor.bench.actors import BATCH, rate
 
 ITEMS = 20_000  # in one stream
-QUEUE_SIZE = 256  # as many items as a stream may run ahead
+QUEUE_SIZE = 256  # as many items as may wait for a stream's reader
 
 
 class NumberSource(Actor):

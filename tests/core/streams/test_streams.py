@@ -8,7 +8,6 @@ import random
 import threading
 
 import anyio
-import httpx
 import pytest
 
 from reactor import Actor, ActorStopped, Deadlock, MailboxFull, System, batch_handler, handler
@@ -236,6 +235,21 @@ async def test_scopes_may_span_a_yield(system, clock):
     assert log == ["closed"] * 4
 
 
+async def test_a_later_stretch_may_catch_its_own_timeout_at_an_await(system, clock):
+    async def impatient(actor):
+        for number in range(3):
+            try:
+                async with asyncio.timeout(1):
+                    await asyncio.Event().wait()
+            except TimeoutError:
+                if number == 2:
+                    await asyncio.sleep(1)
+            yield number
+        await asyncio.sleep(1)
+
+    assert await collect(system.spawn(Source).stream(Source.awaited, impatient)) == [0, 1, 2]
+
+
 async def test_a_quiet_stream_follows_the_virtual_clock_and_is_no_long_wait(system, clock, logs):
     async def hourly(actor):
         for hour in range(3):
@@ -445,13 +459,13 @@ async def test_a_response_streams_until_the_client_leaves(system):
 
     source = system.spawn(Source, log := [])
     server = await system.listen(Site, "tcp://127.0.0.1:0", codec=Http)
-    url = str(server.address).replace("tcp", "http")
-    async with server, httpx.AsyncClient(base_url=url, timeout=None, trust_env=False) as client:
-        assert (await client.get("/")).text == "one\ntwo\n"
-        async with client.stream("GET", "/stall") as response:
-            chunks = response.aiter_text()
-            assert (await anext(chunks)).startswith("one")
-            await chunks.aclose()
+    async with server:
+        for path, last in ("/", b"two\n\r\n0\r\n\r\n"), ("/stall", b"two\n"):
+            reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+            writer.write(f"GET {path} HTTP/1.1\r\nHost: here\r\n\r\n".encode())
+            assert b"one\n" in await reader.readuntil(last)
+            writer.close()
+            await writer.wait_closed()
         await until(lambda: log == ["closed"] * 2)
 
 

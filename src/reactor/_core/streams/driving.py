@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import asyncio
 from asyncio import CancelledError
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -83,19 +83,22 @@ async def _pause(producer: StreamProducer) -> CancelledError | None:
 
 
 async def _drive_async(producer: StreamProducer, items: AsyncItems) -> None:
-    put = producer.put
+    step: Awaitable[object] | None = anext(items)
     try:
-        async for item in items:
-            while not put(item):
-                cancellation = await _pause(producer)
-                if producer.is_over():
-                    return
-                if cancellation is None:
-                    break
-                try:  # it is from a timeout or a cancel scope that spans the `yield`
-                    item = await items.athrow(cancellation)
+        while True:
+            while step is not None:
+                try:
+                    item = await step
                 except StopAsyncIteration:
                     return
+                step = producer.fill_async(items) if producer.put(item) else None
+            cancellation = await _pause(producer)
+            if producer.is_over():
+                return
+            # A cancellation is from a timeout or a cancel scope that spans the `yield`.
+            step = (
+                producer.fill_async(items) if cancellation is None else items.athrow(cancellation)
+            )
     finally:
         producer.begin_closing()
         if getattr(items, "ag_frame", items) is not None:

@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor._core.scheduling cimport primitives
+from reactor._core.streams cimport primitives as generators
 from reactor._core.actors.actor_cell cimport ActorCell, GroupCell
 from reactor._core.actors.handlers cimport Handler
 from reactor._core.messaging.mailbox cimport Mailbox
@@ -12,6 +13,7 @@ from reactor._core.streams.receiver cimport ItemReceiver
 cdef int PRODUCING, AWAITS_ROOM, AWAITS_TURN, RESUMING, CLOSING, RUNNING
 cdef Py_ssize_t WINDOW, ITEM_BYTES
 cdef double SLICE
+cdef object END
 
 cdef class StreamProducer
 
@@ -50,6 +52,8 @@ cdef class StreamProducer:
     cpdef bint put(self, item) except -1
     @cython.locals(start=double, seconds=double)
     cpdef bint fill(self, items) except -1
+    @cython.locals(awaited=list)
+    cpdef fill_async(self, items)
     @cython.locals(room=Py_ssize_t)
     cpdef bint fill_on_worker(self, items) except -1
     @cython.locals(weight=Py_ssize_t)

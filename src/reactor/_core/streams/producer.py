@@ -26,7 +26,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -38,14 +38,17 @@ from reactor._core.actors.states import RUNNING
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.scheduling import calls, primitives
+from reactor._core.streams import primitives as generators
+from reactor._core.streams.stepping import finish_step
 
 if TYPE_CHECKING:
     from reactor._core.scheduling.meter import MethodMeter
     from reactor._core.streams.receiver import ItemReceiver
 
 PRODUCING, AWAITS_ROOM, AWAITS_TURN, RESUMING, CLOSING = range(5)
+END = object()  # in place of an item
 
-WINDOW = 128  # the most items in batches that the reader has not begun
+WINDOW = 256  # the most items in batches that the reader has not begun
 ITEM_BYTES = 16 * 2**10  # a larger item counts as one more for each so many bytes
 MAX_STREAMS = 65536  # open streams of one actor
 SLICE = 100e-6  # seconds; after a stretch that ends later than this, the loop gets a pass
@@ -138,6 +141,23 @@ class StreamProducer:
                 seconds = primitives.now() - start
                 self.cell.worked += seconds
                 self.cell.report_if_slow(self.ask.handler, seconds)
+
+    def fill_async(self, items: AsyncGenerator[object, None]) -> Awaitable[object] | None:
+        """Run an async generator from a `yield`, for as long as it does not suspend.
+
+        Return None if it must let go, or else what to await at once for its next item.
+        """
+        if not generators.can_resume(items):
+            return anext(items)
+        awaited: list[object] = [None]
+        while True:
+            item = generators.resume(items, awaited, END)
+            if item is END:
+                return anext(items)  # which reports the end
+            if item is awaited:
+                return finish_step(anext(items), awaited[0])
+            if not self.put(item):
+                return None
 
     def fill_on_worker(self, items: Iterator[object]) -> bool:
         """Do as `fill` does, on a blocking actor's own thread."""

@@ -165,9 +165,9 @@ class AsyncStreamIterator(StreamIterator[T_co]):
         return self
 
     async def __anext__(self) -> T_co:
-        while not self._items:
-            await self._stream._refill()
-        return self._items.popleft()
+        if self._items:
+            return self._items.popleft()
+        return await anext(self._stream)
 
     async def aclose(self) -> None:
         self.close()
