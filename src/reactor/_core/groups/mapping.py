@@ -42,6 +42,7 @@ REENTRANT_ITEMS_PER_MEMBER = 128
 WORK_AHEAD = 0.025  # seconds; quick items get a window that holds this much work
 MAX_AHEAD = 1_000_000
 SLICE = 1e-3  # seconds of drawing, after which the loop runs and so sends what was drawn
+LONGEST_POLL = 5e-3  # seconds
 
 
 class RunState(enum.Enum):
@@ -134,16 +135,27 @@ class MapRun:
         """Draw from a plain source until the window is full, or for one slice of time."""
         now = monotonic()
         self.window.adjust(self.yielded, now)
-        end = now + SLICE
+        before, end = now, now + SLICE
         try:
             while now < end and self.has_room():
                 self.ask(next(source))
-                now = monotonic()
+                before, now = now, monotonic()
         except StopIteration:
             self.end_source(None)
         except Exception as error:
             self.end_source(error)
         await self.share_loop(now)
+        if now - before > SLICE:
+            await self.poll_for_result(min((now - before) / 4, LONGEST_POLL))
+
+    async def poll_for_result(self, seconds: float) -> None:
+        """Give a result the chance to arrive before a source that blocks is drawn from again.
+
+        This uses no timer, which would move a virtual clock by an amount of real time.
+        """
+        end = monotonic() + seconds
+        while not (self.replies and self.replies[0].done()) and monotonic() < end:
+            await asyncio.sleep(0)
 
     async def feed(self, source: AsyncIterator[object]) -> None:
         """Draw from an async source to its end. It is closed in this Task, which has run it."""
