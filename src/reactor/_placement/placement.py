@@ -182,13 +182,14 @@ class Placement:
         return child_proxy.place(self.first.root, root, spawning.kind_of(cls), name, make)
 
 
-def replaced_by(cls: type, classes: Iterable[Any]) -> type | None:
+def replaced_by(cls: type, classes: Iterable[object]) -> type | None:
     """Return the earlier definition of a durable class with the same table, if it is there."""
     extension = extension_of(cls)
     for each in list(classes) if extension.stores_state else ():
-        is_earlier = extension_of(each).stores_state and is_redefinition(each, cls)
-        if is_earlier and extension_of(each).cluster_name(each) == extension.cluster_name(cls):
-            return each
+        if isinstance(each, type) and is_redefinition(each, cls):
+            other = extension_of(each)
+            if other.stores_state and other.cluster_name(each) == extension.cluster_name(cls):
+                return each
     return None
 
 

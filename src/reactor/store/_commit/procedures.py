@@ -44,7 +44,7 @@ async def transact(
     first, inputs = await begin(), inputs or SavedInputs(function, args)
     try:
         await attempt(first, function, args, inputs)
-        if first.ticket is None:
+        if first.ticket is None or not await _has_conflicted(first):
             return first
         return await Redo(begin, function, args, inputs).after(first)
     finally:

@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor.store._commit.parts cimport SavedValue
+from reactor.store._entities.method_profiles cimport MethodProfile
 from reactor.store._entities.private_data cimport PrivateData, save_private_data
 from reactor.store._entities.sharing cimport is_flat
 
@@ -18,7 +19,8 @@ cdef class SavedAttributes:
 
 @cython.final
 cdef class CallAttributes(SavedAttributes):
-    cdef object profile, method
+    cdef MethodProfile profile
+    cdef object method
     cdef tuple args
     cdef bint is_redone, is_flat
     cdef PrivateData data

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable
 
 from reactor import Actor, Ref, Timer
 from reactor.extension import is_owned
+from reactor.store._commit.copies import IMMUTABLE
 from reactor.store._commit.parts import SavedValue
 from reactor.store._entities.ignored_references import (
     IgnoredReferences,
@@ -102,6 +103,8 @@ class SavedAttributes:
                 saved.restore()
 
     def is_handle(self, value: object) -> bool:
+        if type(value) in IMMUTABLE:
+            return False
         return isinstance(value, HANDLES) or (
             self.actor is not None and is_owned(self.actor, value)
         )

@@ -12,6 +12,8 @@ cdef class PrivateData:
     cdef readonly list natives, fixed, skipped
     cdef set doubtful
 
+    @cython.locals(position=Py_ssize_t)
+    cdef fill(self, actor, ObjectGraph graph, set shared)
     cdef save(self, target, ObjectKind kind)
 
 

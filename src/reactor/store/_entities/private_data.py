@@ -49,13 +49,17 @@ class PrivateData:
     """The private objects of one entity as they were at one moment."""
 
     def __init__(self, actor: object, graph: ObjectGraph, shared: set[int]) -> None:
+        self.fill(actor, graph, shared)
+
+    def fill(self, actor: object, graph: ObjectGraph, shared: set[int]) -> None:
+        """The body of `__init__`, whose arguments compiled code cannot give types."""
         self.actor = actor
         self.parts = SavedValue(None, None)
         self.natives: list[NativeState] = []
         # Each object that has no parts, and after it the tuple of the objects that it held.
         self.fixed: list[Any] = []
         self.skipped = [graph.objects[position] for position in graph.skipped]
-        self.doubtful = {id(graph.objects[each]) for each in shared - graph.within_clients}
+        self.doubtful = {id(graph.objects[e]) for e in shared if e not in graph.within_clients}
         for position in range(len(graph.objects)):
             if position not in graph.within_clients and position not in graph.skipped:
                 self.save(graph.objects[position], graph.kinds[position])

@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor.store._commit.parts cimport contents_of
+from reactor.store._entities.ignored_references cimport ignored_counts, reference_counts
 from reactor.store._entities.object_kinds cimport ObjectKind
 
 cdef int INERT, RESOURCE, CONNECTION, PARTS, TUPLE, NATIVE
@@ -30,7 +31,7 @@ cdef class ObjectGraph:
     cdef set within(self, list pending)
 
 
-@cython.locals(cls=object)
+@cython.locals(cls=object, own=object)
 cpdef bint is_flat(actor) except -1
 @cython.locals(cls=object)
 cdef ObjectKind _kind_for(target)

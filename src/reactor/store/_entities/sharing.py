@@ -136,6 +136,8 @@ class ObjectGraph:
                 return None
         if self.resource_holders:
             self.within_clients = self.within(self.clients())
+        if not self.held_outside:
+            return self.within_clients
         return self.within(list(self.held_outside)) | self.within_clients
 
     def within(self, pending: list[int]) -> set[int]:
@@ -188,8 +190,8 @@ def is_flat(actor: object) -> bool:
         cls: type = type(each)
         if not (cls is int or cls is str or each is None) and _kind_for(each).code >= PARTS:
             return False
-    cls = type(actor)
-    return not kind_of(cls, True).members
+    own: type = type(actor)
+    return not kind_of(own, True).members
 
 
 def _kind_for(target: object) -> ObjectKind:

@@ -1,0 +1,2 @@
+cpdef dict ignored_counts()
+cpdef list reference_counts(list objects)
