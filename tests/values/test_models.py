@@ -152,6 +152,7 @@ class Special(BaseModel):
     data: pydantic.JsonValue
     unchecked: pydantic.HttpUrl = "https://example.org"
     quota: pydantic.ByteSize = 1024
+    tags: list[str] = ()
     limit: int = None
 
 

@@ -288,6 +288,8 @@ class Schema:
         # Pydantic does not validate a default, so `home: HttpUrl = "https://..."` holds a `str`.
         if default is None or (type(default) in ATOMS and self.lacks(hint, type(default))):
             hint = either(hint, None if default is None else Literal[default])
+        elif type(default) in (tuple, list, set, frozenset) and self.lacks(hint, type(default)):
+            hint = either(hint, type(default))
         shape = self.shape_under(rules, hint)
         found = constraints.constraints_in(metadata, rules.regex_engine)
         if not found or not rules.checks_constraints:
