@@ -51,6 +51,14 @@ def is_array(value: object) -> bool:
     return numpy_base(cls) == "ndarray"
 
 
+def scalars_below(cls: type) -> list[type]:
+    """Return the classes of scalars that an abstract one, such as `numpy.floating`, stands for."""
+    if numpy_base(cls) != "generic":
+        return []
+    known = dict.fromkeys(_numpy().sctypeDict.values())
+    return [each for each in known if each is not cls and issubclass(each, cls)]
+
+
 def array_parts(array: NumpyObject) -> list[Tree]:
     """Return the dtype, the shape, the memory order and the bytes. The bytes may be a view."""
     if type(array) is not _numpy().ndarray:

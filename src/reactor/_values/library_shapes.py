@@ -165,7 +165,7 @@ class WrapperShape(Shape):
     """A class that wraps one plain value, such as a URL or a secret. See `wrappers`."""
 
     def __init__(self, plain: PlainForm, cls: type, wrapper: Wrapper) -> None:
-        Shape.__init__(self, plain, (cls,), cls.__name__)
+        Shape.__init__(self, plain, (cls, *type.__subclasses__(cls)), cls.__name__)
         self.cls = cls
         self.wrapper = wrapper
         self.is_bare = wrapper.content_type is not object  # any other content could be None

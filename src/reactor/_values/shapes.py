@@ -16,6 +16,7 @@ from uuid import UUID
 
 import msgspec
 
+from reactor._values.arrays import scalars_below
 from reactor._values.derived import derived_value, plain_value_of
 from reactor._values.plain import CLASS_KEY, DERIVED, FORMS, VALUE_KEY, PlainForm, tag_of
 from reactor._values.refusal import Refusal, shown
@@ -149,7 +150,8 @@ class InstanceShape(Shape):
     """A class that no other shape covers. Its values need a plain form, like `Path` or `Ref`."""
 
     def __init__(self, plain: PlainForm, cls: type) -> None:
-        kinds = [each for each in (*ATOMS, list, tuple, dict, *FORMS) if issubclass(each, cls)]
+        known = (*ATOMS, list, tuple, dict, *FORMS, *scalars_below(cls))
+        kinds = [each for each in known if issubclass(each, cls)]
         Shape.__init__(self, plain, (*kinds, cls), cls.__name__)
         self.cls = cls
 
