@@ -1,6 +1,6 @@
 cimport cython
 
-cdef Py_ssize_t BITS_PER_TOKEN, LEAST_TOKENS, MOST_TOKENS, GROWTH
+cdef Py_ssize_t BITS_PER_TOKEN, LEAST_TOKENS, MOST_TOKENS, BITS_SET, GROWTH
 
 
 @cython.final
@@ -12,11 +12,9 @@ cdef class TokenFilter:
     cdef bint is_outgrown
 
     cdef begin(self, Py_ssize_t capacity)
+    @cython.locals(index=Py_ssize_t, bit=Py_ssize_t)
     cpdef bint may_have(self, bytes key) except -1
+    @cython.locals(index=Py_ssize_t, bit=Py_ssize_t)
     cpdef add(self, bytes key)
-    cdef bint has_bit(self, Py_ssize_t number) except -1
-    cdef set_bit(self, Py_ssize_t number)
-
-
-@cython.locals(at=Py_ssize_t)
-cdef Py_ssize_t _bit_of(bytes key, Py_ssize_t back) except -1
+    @cython.locals(at=Py_ssize_t, number=Py_ssize_t)
+    cdef Py_ssize_t bit_of(self, bytes key, Py_ssize_t index) except -1

@@ -9,9 +9,9 @@ Only the entity writes its kept rows, and only its loop uses its filter.
 
 from __future__ import annotations
 
-BITS_PER_TOKEN = 16  # with two bits set for each, a full filter errs for 1.4% of new tokens
+BITS_PER_TOKEN = 32  # with three bits set for each, a full filter errs for 0.07% of new tokens
 LEAST_TOKENS, MOST_TOKENS = 256, 2**20
-GROWTH = 8
+BITS_SET, GROWTH = 3, 8
 
 
 class TokenFilter:
@@ -33,7 +33,11 @@ class TokenFilter:
         """Whether there may be a row with this key. If not, there is certainly none."""
         if key >= self.unread_from:
             return True
-        return self.has_bit(_bit_of(key, 3)) and self.has_bit(_bit_of(key, 6))
+        for index in range(BITS_SET):
+            bit = self.bit_of(key, index)
+            if not self.bits[bit >> 3] >> (bit & 7) & 1:
+                return False
+        return True
 
     def wants_page(self) -> bool:
         return self.unread_from < self.stop and not self.is_outgrown
@@ -47,23 +51,16 @@ class TokenFilter:
     def add(self, key: bytes) -> None:
         self.count += 1
         if self.count <= self.capacity:
-            self.set_bit(_bit_of(key, 3))
-            self.set_bit(_bit_of(key, 6))
+            for index in range(BITS_SET):
+                bit = self.bit_of(key, index)
+                self.bits[bit >> 3] |= 1 << (bit & 7)
             return
         if self.capacity == MOST_TOKENS and self.unread_from < self.stop:
             self.is_outgrown = True
         self.begin(LEAST_TOKENS if self.is_outgrown else min(self.capacity * GROWTH, MOST_TOKENS))
 
-    def has_bit(self, number: int) -> bool:
-        number %= self.capacity * BITS_PER_TOKEN
-        return self.bits[number >> 3] >> (number & 7) & 1 == 1
-
-    def set_bit(self, number: int) -> None:
-        number %= self.capacity * BITS_PER_TOKEN
-        self.bits[number >> 3] |= 1 << (number & 7)
-
-
-def _bit_of(key: bytes, back: int) -> int:
-    """Return the number in the three bytes that begin so far from the end of a key, in its hash."""
-    at = len(key) - back
-    return key[at] << 16 | key[at + 1] << 8 | key[at + 2]
+    def bit_of(self, key: bytes, index: int) -> int:
+        """Return one of a key's bits. Each comes from four bytes of the hash that ends the key."""
+        at = len(key) - 4 * (index + 1)
+        number = (key[at] & 127) << 24 | key[at + 1] << 16 | key[at + 2] << 8 | key[at + 3]
+        return number & (self.capacity * BITS_PER_TOKEN - 1)
