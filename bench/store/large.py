@@ -45,7 +45,9 @@ FILL = {
             '\\x02'::bytea || lpad(n::text, 10, '0')::bytea || '\\x00'::bytea, 1, 1, $3, $4
         FROM generate_series($1::int, $2::int) AS n""",
 }
-IS_LEFT = "SELECT 1 FROM reactor_records WHERE name = 'entity:Session' AND due < $1 LIMIT 1"
+IS_LEFT = (
+    "SELECT 1 FROM reactor_records WHERE name = 'entity:Session' AND due < $1 ORDER BY due LIMIT 1"
+)
 
 
 def key_of(number):

@@ -11,6 +11,7 @@ import pytest
 from reactor.cli._store import subcommands
 from reactor.store import BadRecord, DurableActor, ResultDeleted
 from reactor.testing import Clock, run_until_idle
+from tests.cluster.support import cluster_of
 from tests.store.nodes import ALL, BOTH, opened, take
 from tests.store.support import Conflicts, SqliteDatabase, letters, until
 from tests.store.virtual import DAY, in_virtual_time
@@ -345,3 +346,17 @@ async def test_a_loaded_row_without_a_time_expires_too(db, tmp_path, capsys):
             system.entities(Session)
             await Clock(system).advance(HOUR)
             assert await all_rows(db) == []
+
+
+async def test_a_cluster_clears_lists_and_expires_on_every_node(etcd, server):
+    async with server.system() as system:  # rows from before the cluster, and before the option
+        older = system.entities(types.new_class("Brief", (User,)))
+        await asyncio.gather(*(older[key].ask(User.rename, "x") for key in range(100, 120)))
+    async with cluster_of(etcd, 2, User, Brief, store=server.url) as (first, second):
+        for key in range(12):
+            await first.entities(Brief)[key].ask(User.rename, "x")
+            await first.entities(User)[key].ask(User.plan, "r", DAY, "")
+            await first.entities(User)[key].ask(User.rename, "x")
+        assert await keys_of(second, User) == [*range(12)]
+        await asyncio.gather(*(second.entities(User)[key].ask(User.leave) for key in range(12)))
+        await until(lambda: all_rows(server), [])

@@ -194,6 +194,39 @@ async def test_a_commit_whose_outcome_cannot_be_learnt_raises_commit_unknown(ser
     assert logs.take("cannot be learnt")
 
 
+async def test_a_repeat_through_once_learns_the_outcome_of_such_a_commit(server, logs):
+    relay = Relay(server)
+    async with relay.system(lease=100, timeout=1) as system:
+        account = system.entities(Account)["a"]
+        await account.once("first").ask(Account.deposit, 5)
+        relay.will_lose = "answer"
+        reply = account.once("second").ask(Account.deposit, 1)
+        await until(lambda: server.values("entity:Account"), [{"cents": 6, "notes": []}])
+        relay.cut()
+        assert await failures(reply) == [CommitUnknown]
+        relay.is_down = False
+        assert await account.once("second").ask(Account.deposit, 1) == 6
+    assert logs.take("cannot be learnt")
+
+
+async def test_a_clearing_whose_commit_fails_leaves_the_state_and_its_reminders(db, logs):
+    def start_again(account):
+        account.clear_state()
+        account.deposit(1)
+
+    async with db.system() as system:
+        account = system.entities(Account)["a"]
+        await account.ask(Account.deposit, 5)
+        await account.ask(Account.note_later, "r", 3600, "")
+        await db.refuse_writes()
+        replies = account.ask(Account.call, start_again), account.ask(Account.deposit, 1)
+        assert await failures(*replies) == [StoreError] * 2
+        await db.accept_writes()
+        assert await account.ask(Account.deposit, 1) == 6
+        assert len(await db.rows("reminder:Account")) == 1
+    assert logs.take("no space left")
+
+
 async def test_a_program_that_was_cut_off_and_replaced_answers_nothing(server, logs):
     relay = Relay(server)
     async with relay.system(lease=0.2, timeout=1) as old:
