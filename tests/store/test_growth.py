@@ -716,9 +716,9 @@ async def test_random_changes_match_a_model(db, mode, logs):
 
 
 async def test_random_changes_match_a_model_in_a_worker(sqlite):
-    await compare_with_a_model(sqlite, "worker", 1, lives=2)
+    await compare_with_a_model(sqlite, "worker", 1, lives=2, steps=20)
 
 
 async def test_random_changes_match_a_model_on_a_node(server, logs):
     logs.take("no space left")
-    await compare_with_a_model(server, "node", 2)
+    await compare_with_a_model(server, "node", 2, lives=2)

@@ -15,8 +15,10 @@ from reactor.store._blocks.elements import elements_in, size_of
 from reactor.store._blocks.rows import Block, encode
 from reactor.store._tables import key_encoding
 
-# A block is full at either limit. Smaller blocks make a commit cheaper, and loading dearer.
-BLOCK_ITEMS, BLOCK_BYTES = 64, 2048
+# A block is full at either limit. Smaller blocks make a commit cheaper, and loading dearer. SQLite
+# puts a row of more than about 1,000 bytes on a page of its own, which makes each write much dearer.
+BLOCK_ITEMS, BLOCK_BYTES = 128, 768
+BLOCK_VERSION = 1  # of every block's row, since the head's version guards them all
 
 Splice = tuple[int, int, list[Raw]]  # a start, a stop, and the elements that go in their place
 
@@ -47,7 +49,10 @@ class BlockWrites:
         for number, block in self.changed.items():
             data = None if block is None else encode(block)
             row_key = key + key_encoding.encode(number)
-            changes.append([table, row_key, ANY, 0 if data is None else 1, 1, data, None])
+            version = 0 if data is None else BLOCK_VERSION
+            # With a version to expect, the database updates the row in place, which is quicker.
+            expected = ANY if data is None or number in self.new else version
+            changes.append([table, row_key, expected, version, 1, data, None])
         self.changed.clear()
         self.new.clear()
 

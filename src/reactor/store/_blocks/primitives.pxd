@@ -87,6 +87,40 @@ cdef extern from *:
         return result;
     }
 
+    /* Advances `position`, as PyDict_Next has it, and `start` past the pairs that are unchanged.
+       A dict's layout is private, and is the same in each version up to 3.14. */
+    #if PY_VERSION_HEX < 0x030F0000
+    typedef struct {
+        Py_ssize_t references;
+        uint8_t log2_size, log2_index_bytes, kind;
+        uint32_t version;
+        Py_ssize_t usable, entry_count;
+        char indexes[];
+    } reactor_dict_keys;
+
+    static inline void reactor_skip_pairs(
+        PyObject *dict, Py_ssize_t *position, PyObject **keys, PyObject **values, Py_ssize_t *start,
+        Py_ssize_t size
+    ) {
+        reactor_dict_keys *table = (reactor_dict_keys *)((PyDictObject *)dict)->ma_keys;
+        Py_ssize_t at = *position, index = *start, count = table->entry_count;
+        Py_ssize_t width = table->kind ? 2 : 3;  /* only a dict of strings stores no hashes */
+        PyObject **entry = (PyObject **)(table->indexes + ((size_t)1 << table->log2_index_bytes));
+        if (((PyDictObject *)dict)->ma_values)
+            return;
+        for (entry += at * width + width - 2; at < count && index < size; at++, entry += width) {
+            if (entry[0] == keys[index] && entry[1] == values[index])
+                index++;
+            else if (entry[1])  /* a removed pair leaves NULL */
+                break;
+        }
+        *position = at;
+        *start = index;
+    }
+    #else
+    #define reactor_skip_pairs(dict, position, keys, values, start, size)
+    #endif
+
     static inline PyObject *reactor_changed_pairs(PyObject *dict, PyObject *keys, PyObject *values) {
         PyObject *key, *value, *changes = PyList_New(0);
         PyObject **old_keys = REACTOR_ITEMS(keys), **old_values = REACTOR_ITEMS(values);
@@ -95,8 +129,12 @@ cdef extern from *:
         if (!changes)
             return NULL;
         REACTOR_PART_LOCK(dict);
-        while (!failed && PyDict_Next(dict, &position, &key, &value)) {
-            Py_ssize_t index = start, stop;
+        while (!failed) {
+            Py_ssize_t index, stop;
+            reactor_skip_pairs(dict, &position, old_keys, old_values, &start, size);
+            if (!PyDict_Next(dict, &position, &key, &value))
+                break;
+            index = start;
             while (index < size && old_keys[index] != key)
                 index++;
             stop = Py_MIN(index + 1, size);

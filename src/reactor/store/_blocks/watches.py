@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 
-from reactor._values.classes import layout_of
+from reactor._values.classes import AttrsLayout, layout_of
 from reactor._values.models import ModelLayout
 from reactor.store._blocks import primitives
 from reactor.store._commit import primitives as part_primitives
@@ -44,6 +44,8 @@ def _traits_for(cls: type) -> ClassTraits:
     if isinstance(layout, ModelLayout):
         traits.is_opaque = False
         traits.is_frozen = bool(layout.config.get("frozen")) and not layout.privates
+    elif isinstance(layout, AttrsLayout):
+        traits.is_frozen = cls.__setattr__.__name__ == "_frozen_setattrs"
     return traits
 
 
