@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import asyncio
 from asyncio import CancelledError
-from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
@@ -38,11 +37,12 @@ class ReplyStream(Generic[T_co]):
     """
 
     __module__ = "reactor"
-    __slots__ = ("__weakref__", "_ask", "_buffer", "_is_closed", "_items")
+    __slots__ = ("__weakref__", "_ask", "_batch", "_buffer", "_is_closed", "_items")
 
     _ask: ReplyCore
     _buffer: StreamBuffer
-    _items: deque[T_co]  # what is left of the batch that is being read
+    _batch: list[T_co]  # the one that is being read
+    _items: Iterator[T_co]  # what is left of it
     _is_closed: bool  # by the reader, before the end
 
     def __init__(self) -> None:
@@ -55,9 +55,10 @@ class ReplyStream(Generic[T_co]):
         return AsyncStreamIterator(self)
 
     async def __anext__(self) -> T_co:
-        while not self._items:
+        while True:
+            for item in self._items:
+                return item
             await self._refill()
-        return self._items.popleft()
 
     def __iter__(self) -> Iterator[T_co]:
         return BlockingStreamIterator(self)
@@ -65,10 +66,11 @@ class ReplyStream(Generic[T_co]):
     def __next__(self) -> T_co:
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("`for` would block this thread's event loop; use `async for`")
-        while not self._items:
+        while True:
+            for item in self._items:
+                return item
             self._buffer.block(self._ask)
             self._take(StopIteration)
-        return self._items.popleft()
 
     def close(self) -> None:
         """Stop reading, from any thread. This does not wait for the generator's cleanup."""
@@ -115,7 +117,7 @@ class ReplyStream(Generic[T_co]):
         if self._is_closed:
             return False
         self._is_closed = True
-        self._items.clear()
+        self._batch.clear()
         self._buffer.discard()
         return not self._ask.done()
 
@@ -131,7 +133,7 @@ class ReplyStream(Generic[T_co]):
         """After a wait: begin the next batch, or raise the stream's error, or else `end`."""
         batch: Any = self._buffer.take()
         if batch is not None:
-            self._items.extend(batch)
+            self._batch, self._items = batch, iter(batch)
         elif self._is_closed or not self._ask.done():
             raise RuntimeError(
                 "this stream has been closed. Leaving a loop over it closes it, and so does a"
@@ -149,7 +151,7 @@ class StreamIterator(Generic[T_co]):
 
     def __init__(self, stream: ReplyStream[T_co]) -> None:
         self._stream = stream
-        self._items = stream._items
+        self._items = stream._items  # exhausted once the stream has begun another batch
 
     def close(self) -> None:
         self._stream.close()
@@ -165,9 +167,11 @@ class AsyncStreamIterator(StreamIterator[T_co]):
         return self
 
     async def __anext__(self) -> T_co:
-        if self._items:
-            return self._items.popleft()
-        return await anext(self._stream)
+        for item in self._items:  # quicker than `next`, or than popping from a deque
+            return item
+        item = await anext(self._stream)
+        self._items = self._stream._items
+        return item
 
     async def aclose(self) -> None:
         self.close()
@@ -180,7 +184,11 @@ class BlockingStreamIterator(StreamIterator[T_co]):
         return self
 
     def __next__(self) -> T_co:
-        return self._items.popleft() if self._items else next(self._stream)
+        for item in self._items:
+            return item
+        item = next(self._stream)
+        self._items = self._stream._items
+        return item
 
 
 class StreamAsk(Ask):
@@ -213,6 +221,7 @@ def open_stream(
         if ask.stream is not buffer:  # it is from `repeat`
             ask.outcome()
     stream: ReplyStream[Any] = ReplyStream.__new__(ReplyStream)
-    stream._buffer, stream._items, stream._is_closed = buffer, deque(), False
+    stream._buffer, stream._is_closed = buffer, False
+    stream._batch, stream._items = [], iter(())
     stream._ask = ask
     return stream
