@@ -46,7 +46,7 @@ class MutableLines(msgspec.Struct):
 class Chat:
     """The handlers of both entities. Each returns the number that it has read or stored."""
 
-    state: FrozenLines | MutableLines
+    state: Any  # that of the subclass
 
     def _line(self, number: int) -> Any:
         raise NotImplementedError
@@ -59,7 +59,8 @@ class Chat:
             self.state.lines = lines
 
     def read(self, number: int, count: int) -> int:
-        return number + self.state.lines[-1].number + 1 - count
+        last: int = self.state.lines[-1].number
+        return number + last + 1 - count
 
     def append(self, number: int, count: int) -> int:
         """Append a line. Now and then the list is cut back, so that it keeps about its length."""
@@ -67,12 +68,12 @@ class Chat:
         if len(lines) > count + count // 100:
             del lines[count:]
         lines.append(self._line(number))
-        return lines[-1].number
+        return int(lines[-1].number)
 
     def key(self, number: int, count: int) -> int:
         key = number * 7919 % count
         self.state.by_key[key] = self._line(-number)
-        return -self.state.by_key[key].number
+        return -int(self.state.by_key[key].number)
 
 
 class FrozenChat(Chat, DurableActor[FrozenLines]):

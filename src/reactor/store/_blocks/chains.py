@@ -16,7 +16,7 @@ from reactor.store._blocks.rows import Block, encode
 from reactor.store._tables import key_encoding
 
 # A block is full at either limit. Smaller blocks make a commit cheaper, and loading dearer. SQLite
-# puts a row of more than about 1,000 bytes on a page of its own, which makes each write much dearer.
+# puts a row of more than about 1,000 bytes on a page of its own, which makes a write much dearer.
 BLOCK_ITEMS, BLOCK_BYTES = 128, 768
 BLOCK_VERSION = 1  # of every block's row, since the head's version guards them all
 
