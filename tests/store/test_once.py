@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy
+import pydantic
 import pytest
 
 from reactor import Deadlock, System, batch_handler, handler
@@ -106,11 +108,18 @@ async def test_a_repeat_gets_the_result_without_running_the_handler(db, periodic
             assert await system.entities(Till)["u"].once(5).ask(Till.pay, 7) == Receipt(1, "")
 
 
+class Form(pydantic.BaseModel, extra="allow"):
+    tags: set[int] = set()
+
+
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 EQUAL = [
     ({1, 9, 17}, {17, 9, 1}),
     ({"a": 1, "b": [{8, 0}]}, {"b": [{0, 8}], "a": 1}),
     (1, 1.0),
+    (3, numpy.int64(3)),
+    (numpy.array([0, 2]), numpy.arange(4)[::2]),
+    (Form(a=1, b=2), Form(tags=set(), b=2, a=1)),
     (Decimal("1.50"), Decimal("1.5")),
     (2**80, Decimal(2**80)),
     (NOON, NOON.astimezone(timezone(timedelta(hours=2)))),
@@ -133,6 +142,7 @@ UNEQUAL = [
     0.1,
     Decimal("0.1"),
 ]
+UNEQUAL += [Form(), Form(a=1, b=3), numpy.array([0, 3])]
 UNEQUAL += [NOON.replace(tzinfo=None), NOON.date(), {"number": 1, "memo": "é"}, {"a": 1}]
 
 

@@ -18,6 +18,7 @@ from __future__ import annotations
 import datetime
 import enum
 import inspect
+import numbers
 from collections import deque
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -128,22 +129,32 @@ def _canonical(value: Any) -> object:
         return _number(value)
     if isinstance(value, bytes | bytearray):
         return bytes(value)
-    layout = layout_of(type(value))
     if isinstance(value, enum.Enum):
         return ["member", type(value).__name__, _canonical(value.value)]
+    items, layout = _items(value), layout_of(type(value))
+    if layout is not None:
+        fields = {name: getattr(value, name, UNSET) for name in layout.names}
+        fields = {name: each for name, each in fields.items() if each is not UNSET}
+        fields |= getattr(value, "__pydantic_extra__", None) or {}
+        return ["record", type(value).__name__, _canonical(fields), items]
+    if items is not None:
+        return items
+    if isinstance(value, numbers.Integral):  # such as NumPy's
+        return _canonical(int(value))
+    if isinstance(value, datetime.datetime) and value.utcoffset() is not None:
+        return ["moment", (value - EPOCH) // datetime.timedelta.resolution]
+    return ["plain", encode(PLAIN.to_tree(value))]
+
+
+def _items(value: object) -> list[object] | None:
+    """Return the canonical form of a container, or None for any other value."""
     if isinstance(value, Mapping):
         return ["map", *sorted([encode([_canonical(k), _canonical(v)]) for k, v in value.items()])]
     if isinstance(value, set | frozenset):
         return ["set", *sorted([encode(_canonical(each)) for each in value])]
     if isinstance(value, list | tuple | deque):
         return ["sequence", *[_canonical(each) for each in value]]
-    if layout is not None:
-        fields = {name: getattr(value, name, UNSET) for name in layout.names}
-        fields = {name: each for name, each in fields.items() if each is not UNSET}
-        return ["record", type(value).__name__, _canonical(fields)]
-    if isinstance(value, datetime.datetime) and value.utcoffset() is not None:
-        return ["moment", (value - EPOCH) // datetime.timedelta.resolution]
-    return ["plain", encode(PLAIN.to_tree(value))]
+    return None
 
 
 def _number(value: int | float | Decimal | Fraction) -> object:
