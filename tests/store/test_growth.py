@@ -432,6 +432,20 @@ async def test_unknown_fields_stay_with_their_items(sqlite):
         assert await system.entities(newer)["a"].ask(newer.call, whole) == model
 
 
+async def test_unknown_fields_stay_in_a_dict_that_has_had_a_key_of_another_form(sqlite):
+    model = {number: NewerLine(number, author="kept") for number in range(N)}
+    newer, older = entity_class(dict[Any, NewerLine], model), entity_class(dict[Any, Line], {})
+    async with sqlite.system() as system:
+        entity = system.entities(newer)["a"]
+        await entity.ask(newer.call, dict.update, {(1, 2): NewerLine(0)})
+        await entity.ask(newer.call, dict.pop, (1, 2))
+    async with sqlite.system() as system:
+        await system.entities(older)["a"].ask(older.call, dict.pop, 0)
+    del model[0]
+    async with sqlite.system() as system:
+        assert await system.entities(newer)["a"].ask(newer.call, whole) == model
+
+
 async def test_migrate_dump_and_load_see_whole_states(db, capsys, tmp_path):
     class Second(Holder, DurableActor[dict[str, list[str]]], table="Office", version=2):
         @staticmethod

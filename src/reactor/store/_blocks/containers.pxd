@@ -18,6 +18,8 @@ cdef class LargeContainer:
     cdef bytes opening(self, Py_ssize_t count)
     @cython.locals(tracker=Tracker, edits=list, edit=Edit, following=list)
     cdef begin_commit(self, bint has_unknown_fields, bint needs_item)
+    @cython.locals(first=Edit, kept=Py_ssize_t)
+    cdef bint may_become_map(self, list edits) except -1
     @cython.locals(edit=Edit, width=Py_ssize_t)
     cdef begin(self, list edits)
     @cython.locals(edit=Edit, start=Py_ssize_t)

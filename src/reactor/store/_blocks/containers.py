@@ -42,7 +42,9 @@ class LargeContainer:
         """Find the edits, and return a container with only their items, for the excerpt."""
         tracker = self.tracker
         edits = tracker.find_edits()
-        if has_unknown_fields and edits:
+        if self.may_become_map(edits):
+            edits = tracker.including(edits, list(range(len(tracker.items))))
+        elif has_unknown_fields and edits:
             # `carry_over` goes by positions unless an item has moved, so show it the item after
             # each edit. It also needs both sides of a mapping in one form.
             following = [edit.stop for edit in edits]
@@ -53,6 +55,19 @@ class LargeContainer:
             edits = tracker.including(edits, [len(tracker.items) - 1])
         self.begin(edits)
         return tracker.excerpt(edits)
+
+    def may_become_map(self, edits: list[Edit]) -> bool:
+        """Whether the edits may remove the last key for which a dict is a list of pairs.
+
+        It must then be a map again, as unknown fields are only found in data of the usual form.
+        """
+        if self.is_map or self.tracker.cls is not dict or not edits:
+            return False
+        first = edits[0]
+        kept = 0 if first.start else first.stop
+        if first.start == len(self.tracker.items) or kept == len(self.tracker.items):
+            return False
+        return not Elements(self.chain.between(2 * kept, 2 * kept + 1)[0]).header_size
 
     def begin(self, edits: list[Edit]) -> None:
         width = self.chain.width
@@ -79,8 +94,11 @@ class LargeContainer:
 
     def write(self) -> None:
         """Apply the edits to the chain."""
-        if self.is_map and self.new_prefix:  # a new key needs the form of a list of pairs
-            self.is_map, self.prefix = False, [bytes(each) for each in self.new_prefix]
+        # A dict is a map, or a list of pairs if one of its keys needs that.
+        is_whole = len(self.old) == self.chain.count
+        if self.tracker.keys is not None and (is_whole or (self.is_map and self.new_prefix)):
+            self.is_map = not self.new_prefix
+            self.prefix = [bytes(each) for each in self.new_prefix]
         splices: list[Splice] = []
         width, old, new = self.chain.width, self.old, self.new
         used = replaced = 0
