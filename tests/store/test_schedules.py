@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -10,7 +11,7 @@ import pytest
 from reactor import handler
 from reactor.store import Cron, DurableActor, Every, Retry
 from reactor.testing import Clock
-from tests.store.support import letters
+from tests.store.support import Account, letters
 from tests.store.virtual import DAY, HOUR, START, in_virtual_time
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -84,6 +85,16 @@ async def test_each_kind_of_time_fires_once(db):
 @in_virtual_time
 async def test_beats_do_not_drift(db, setting, expected):
     assert await rings(db, 40, *setting) == expected
+
+
+async def test_the_first_beat_is_a_period_away_whatever_the_real_clock_reads(db):
+    async with db.system() as system:
+        accounts, soon = [system.entities(Account)[key] for key in range(30)], time.time() + HOUR
+        await asyncio.gather(
+            *[each.ask(Account.note_later, "n", Every(DAY), "") for each in accounts]
+        )
+        assert [letter.due > soon for letter in await letters(system)] == [True] * 30
+        assert [await each.ask(Account.notes) for each in accounts] == [[]] * 30
 
 
 @in_virtual_time

@@ -99,7 +99,8 @@ class Repetition(msgspec.Struct, omit_defaults=True, frozen=True):
         if isinstance(schedule, Cron):
             beat = schedule.next_after(datetime.fromtimestamp(after, UTC)).timestamp()
         else:
-            periods = math.floor((after - self.start) / self.every)
+            # At least one, as `start` itself may be rounded up to a time after now.
+            periods = max(math.floor((after - self.start) / self.every), 1)
             while (beat := round(self.start + periods * self.every, 6)) <= after:
                 periods += 1
         return msgspec.structs.replace(self, beat=beat)
