@@ -59,7 +59,7 @@ def check_not_outdated(cls: type, method: Any, name: str) -> None:
 
 def method_named(cls: type, name: str) -> Callable[..., object]:
     """Return the class's method of this name, as a function that takes the actor first."""
-    held = inspect.getattr_static(cls, name)
+    held = vars(cls).get(name) or inspect.getattr_static(cls, name)  # which is slow
     if isinstance(held, ADAPTED):
         known = vars(held).get("_reactor_adapter")
         held = known or vars(held).setdefault("_reactor_adapter", _adapter(held, cls, name))

@@ -45,7 +45,7 @@ from reactor.store._backends.base import (
     ScanRange,
 )
 from reactor.store._blocks.rows import block_range, bundled
-from reactor.store._commit.engine import CommitBatch, Engine
+from reactor.store._commit.engine import CommitBatch, Engine, is_scan_of_tells
 from reactor.store._commit.readers import Ticket
 from reactor.store._commit.reads import Outcome, ReadQueue, Request
 from reactor.store._errors import (
@@ -390,6 +390,8 @@ class Checkpoints:
         # transaction itself waits for the open batch.
         is_delivery = ticket is None and table.startswith(f"{base.TELLS}:")
         hides_new = is_delivery and not engine.periodic
+        # Whether the result, as far as is known yet, has every tell to one entity.
+        is_whole = is_delivery and engine.claims is None and is_scan_of_tells(table, start, stop)
         found: list[ScannedRow] = []
         while True:
             end = paging.page_end(page, stop, limit, max_bytes)
@@ -402,7 +404,11 @@ class Checkpoints:
                         rows.pop(key, None)
                     elif change[EXPECTED] or not hides_new:
                         rows[key] = key, change[VERSION], change[SCHEMA], change[DATA], change[DUE]
+                    else:
+                        is_whole = False
                 found += [rows[key] for key in sorted(rows)[: limit - len(found)]]
+                if is_whole and end >= stop and not paging.is_full(found, limit, max_bytes):
+                    engine.tells.learn((table, start), found)
                 if paging.size_of(found) >= max_bytes:
                     found = paging.first_page(found, max_bytes)
                     stop = end = found[-1][0] + b"\0"
@@ -412,7 +418,7 @@ class Checkpoints:
                     engine.readers.note_range(ticket, table, start, end)
             if end >= stop:
                 return found
-            start = end
+            start, is_whole = end, False
             [page] = self.backend.scan([(table, start, stop, limit, max_bytes)])
 
     # The letter scheduler calls these by name, through `Engine.request`.

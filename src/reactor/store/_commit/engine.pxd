@@ -1,8 +1,10 @@
 cimport cython
 
+from reactor.store._commit.known_tells cimport KnownTells
+
 cdef Py_ssize_t TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE, CHANGE_OVERHEAD
 cdef double FOR_EVER
-cdef object APPEND, CACHED, DATED, now
+cdef object APPEND, CACHED, DATED, TELL_TABLES, now
 
 
 @cython.final
@@ -28,12 +30,14 @@ cdef class Source:
     @cython.final
     cdef bint is_fresh(self) except -1
     cpdef commit(self, list changes, long epoch, ticket, claim)
+    cpdef list tells_in_memory(self, table, recipient, Py_ssize_t limit, Py_ssize_t max_bytes)
 
 
 cdef class Engine(Source):
     cdef readonly bint periodic
     cdef Py_ssize_t cache_size, backlog, cached_bytes, max_cached_bytes
     cdef readonly object lock, cache, readers, holds, wakeups
+    cdef readonly KnownTells tells
     cdef object acquire, release
     cdef public CommitBatch open, writing
     cdef public object sequence, refusal, on_letters
@@ -45,10 +49,11 @@ cdef class Engine(Source):
     cpdef commit(self, list changes, long epoch, ticket, claim)
     @cython.locals(change=list, earlier=list, latest=dict)
     cdef check(self, list changes, long epoch, ticket)
-    @cython.locals(earlier=list)
+    @cython.locals(earlier=list, is_appended=bint, may_be_letter=bint)
     cpdef apply(self, list change, CommitBatch batch, bint may_be_cached)
     cpdef number(self, list change)
     cpdef announce(self, CommitBatch batch)
+    cpdef list tells_in_memory(self, table, recipient, Py_ssize_t limit, Py_ssize_t max_bytes)
     cpdef cache_row(self, address, row)
 
 

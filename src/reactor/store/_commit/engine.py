@@ -32,6 +32,7 @@ from typing import TYPE_CHECKING, Any
 from reactor.store._backends import base
 from reactor.store._backends.base import PAGE_BYTES, Address, Change, Row, ScannedRow
 from reactor.store._commit.contention import ContentionQueues
+from reactor.store._commit.known_tells import KnownTells
 from reactor.store._commit.readers import Readers, Ticket
 from reactor.store._commit.reads import Request
 from reactor.store._errors import Conflict, StoreError, copy_of
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 TABLE, KEY, EXPECTED, VERSION = base.TABLE, base.KEY, base.EXPECTED, base.VERSION
 SCHEMA, DATA, DUE = base.SCHEMA, base.DATA, base.DUE
 APPEND, CACHED, DATED = base.APPEND, f"{base.RECORDS}:", base.DATED
+TELL_TABLES = f"{base.TELLS}:"
 LEAST_BACKLOG = 10_000  # changed records that the periodic mode holds, however small the cache
 # Writers wait while the open batch takes this much. The periodic mode may allow more.
 MAX_PENDING_BYTES = 16 * 2**20
@@ -189,6 +191,12 @@ class Source:
         """
         raise NotImplementedError
 
+    def tells_in_memory(
+        self, table: str, recipient: bytes, limit: int, max_bytes: int
+    ) -> list[ScannedRow] | None:
+        """Return what `scan` would for the recipient's tells, or None if that takes a wait."""
+        return None
+
 
 class Engine(Source):
     """The `Source` of the process that has the database open."""
@@ -206,6 +214,7 @@ class Engine(Source):
         self.open = CommitBatch()  # the batch that commits join
         self.writing: CommitBatch | None = None
         self.cache: OrderedDict[Address, Row] = OrderedDict()  # table rows, least recent first
+        self.tells = KnownTells()
         self.readers = Readers()
         self.holds = Holds()
         self.sequence = 0  # the number of the last tell, which ends its key
@@ -271,8 +280,12 @@ class Engine(Source):
 
     def apply(self, change: Change, batch: CommitBatch, may_be_cached: bool) -> None:
         """Add a change to a batch, merging it with the batch's earlier change of that record."""
-        if change[EXPECTED] == APPEND:
+        is_appended = change[EXPECTED] == APPEND
+        if is_appended:
             self.number(change)
+        may_be_letter = change[DUE] is not None or change[DATA] is None
+        if may_be_letter and self.claims is None and change[TABLE].startswith(TELL_TABLES):
+            self.tells.note(change, is_appended, None if self.periodic else batch)
         address = change[TABLE], change[KEY]
         earlier = batch.changes.get(address)
         if earlier is not None:
@@ -368,10 +381,25 @@ class Engine(Source):
         if ticket is not None:
             with self.lock:
                 self.readers.begin(ticket)
+        elif is_scan_of_tells(table, start, stop) and (
+            rows := self.tells_in_memory(table, start, limit, max_bytes)
+        ):
+            return rows
         page: list[ScannedRow] = await self.request(
             "scan", table, start, stop, limit, max_bytes, ticket
         )
         return page
+
+    def tells_in_memory(
+        self, table: str, recipient: bytes, limit: int, max_bytes: int
+    ) -> list[ScannedRow] | None:
+        self.acquire()
+        try:
+            if self.refusal is not None or not self.is_fresh():
+                return None
+            return self.tells.page((table, recipient), limit, max_bytes)
+        finally:
+            self.release()
 
     def request(self, method: str, *args: object) -> asyncio.Future[Any]:
         """Have the checkpoint thread call its method of this name, and return the result."""
@@ -413,7 +441,13 @@ class Engine(Source):
         self.epoch += 1
         self.cache.clear()
         self.cached_bytes = 0
+        self.tells.clear()
         self.readers.doom_all()
+
+
+def is_scan_of_tells(table: str, start: bytes, stop: bytes) -> bool:
+    """Whether the range is that of all the tells to one entity, whose key is `start`."""
+    return table.startswith(TELL_TABLES) and start != b"" and stop == start + key_encoding.PAST
 
 
 def _length(data: bytes | None) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -25,6 +25,7 @@ from reactor.store._errors import CommitUnknown, Fenced
 from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
 from reactor.store._letters import delivery, letter_rows, reminders, schedules
 from reactor.store._letters.current import LetterAttribute
+from reactor.store._letters.delivery_report import DeliveryReport
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.migration import LetterCall
 from reactor.store._letters.schedules import Cron, Every
@@ -290,12 +291,13 @@ class DurableActor(Actor, Generic[S]):
 
     async def deliver_letters(
         self, reminder: bytes | None, limit: int, max_bytes: int, is_trial: bool, /
-    ) -> delivery.DeliveryReport | None:
+    ) -> DeliveryReport | None:
         """Handle the tells or the reminder that are due. Only the store sends this message.
 
         The annotations matter: an entity may be on another node than the owner of its shard.
         """
-        return await delivery.deliver(self, reminder, limit, max_bytes, is_trial)
+        result = delivery.deliver(self, reminder, limit, max_bytes, is_trial)
+        return await result if isinstance(result, Coroutine) else result
 
     @classmethod
     def _reactor_has_hook(cls) -> bool:

@@ -1,7 +1,9 @@
 """Delivering one class's letters: asking its entities in the queue's order, and acting on the
 results.
 
-Each delivery is a task that sends one ask. `retries` has the states of a letter.
+Each delivery sends one ask. An ordinary one has only a callback on the reply, and gets a task if
+there is more to do than to take the report. Any other has a task from the start. `retries` has the
+states of a letter.
 
 | The ask ends with | The dispatcher then |
 |---|---|
@@ -19,14 +21,14 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Awaitable, Collection, Hashable
+from collections.abc import Awaitable, Collection, Coroutine, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reactor.store._entities.actor import DurableActor
 from reactor.store._errors import ProcessDied, StoreError
 from reactor.store._letters import letter_rows, retries
-from reactor.store._letters.delivery import DeliveryReport
+from reactor.store._letters.delivery_report import DeliveryReport
 from reactor.store._letters.queue import FREE_LETTERS, LetterDelivery, LetterQueue
 from reactor.store._letters.recipient_keys import RecipientKeys
 from reactor.store._letters.suspects import TRIALS_AFTER_DEATH, SuspectLetters
@@ -35,7 +37,7 @@ from reactor.store._letters.trials import Suspicion, Trial
 from reactor.store._tables.records import logger
 
 if TYPE_CHECKING:
-    from reactor import System
+    from reactor import Reply, System
     from reactor.store._letters.scheduler import LetterScheduler
 
 # If fewer deliveries than this end in so many seconds, those under way are slow.
@@ -73,12 +75,15 @@ class LetterDispatcher:
             self.suspects.note_swept,
         )
         self.loads = 0  # how many `_load`s are under way; nothing is delivered meanwhile
-        self.deliveries: dict[LetterDelivery, asyncio.Task[None]] = {}  # under way
+        self.deliveries: dict[LetterDelivery, asyncio.Task[None]] = {}  # those with a task
+        # The other deliveries under way, each with its reply and the time at which it began.
+        self.asked: dict[LetterDelivery, tuple[Reply[DeliveryReport], float]] = {}
         self.ended = 0  # how many deliveries have ended
         self.is_watching = False  # whether `_watch_for_stalls` is running
         self.timer: asyncio.TimerHandle | None = None
         self.timer_due = math.inf
         self.warned_at = -math.inf
+        self.stand_in = scheduler.start(self._stand_in())
 
     def take_over(self, shards: Collection[int], abandoned: Collection[int]) -> None:
         """Begin to deliver for these shards. The last owner of the `abandoned` ones has died."""
@@ -128,7 +133,7 @@ class LetterDispatcher:
             self._set_timer(queue.advance_timers())
         while (delivery := queue.take()) is not None:
             if claims is None or claims.covers(self.name, delivery.key):
-                self.deliveries[delivery] = self.scheduler.create_task(self._deliver(delivery))
+                self._begin(delivery)
             else:  # its shard has moved
                 self.suspects.known.pop(delivery.key, None)
                 queue.finish(delivery, DeliveryReport())
@@ -175,38 +180,98 @@ class LetterDispatcher:
 
     # One delivery
 
+    def _begin(self, delivery: LetterDelivery) -> None:
+        recipient = delivery.recipient
+        key = self.keys.known.get(recipient.key)
+        is_suspect = recipient.trials_left or delivery.key in self.suspects.known
+        if key is None or is_suspect or self.gate.is_active:
+            self._give_task(delivery, self._deliver(delivery))
+            return
+        try:
+            reply = self._ask_entity(key, delivery, delivery.limit, False)
+        except Exception as error:
+            self._give_task(delivery, self._conclude(delivery, self.clock.time(), _raise(error)))
+            return
+        self.asked[delivery] = reply, self.clock.time()
+        reply.add_done_callback(partial(self._on_reply, delivery))
+
+    def _on_reply(self, delivery: LetterDelivery, reply: Reply[DeliveryReport]) -> None:
+        asked = self.asked.pop(delivery, None)
+        if asked is None:  # a task has taken over
+            return
+        if not reply.cancelled() and reply.exception() is None:
+            report = reply.result()
+            if report.cancelled is None and not self._must_flush(delivery):
+                self._finish(delivery, report)
+                return
+        self._give_task(delivery, self._conclude(delivery, asked[1], reply))
+
+    def _give_task(self, delivery: LetterDelivery, work: Coroutine[object, None, None]) -> None:
+        self.deliveries[delivery] = self.scheduler.create_task(work)
+
+    async def _stand_in(self) -> None:
+        """Be cancelled in place of the deliveries that have no task, if asyncio cancels all."""
+        try:
+            await self.scheduler.loop.create_future()
+        except asyncio.CancelledError:
+            self.give_all_tasks()
+            raise
+
+    def give_all_tasks(self) -> None:
+        """Give each delivery a task, so that the scheduler can wait for it and cancel it."""
+        is_torn_down = self.stand_in.cancelling() > 0 and not self.scheduler.is_closed
+        asked, self.asked = self.asked, {}
+        for delivery, (reply, began) in asked.items():
+            outcome = _cancel_own_task(reply) if is_torn_down else reply
+            self._give_task(delivery, self._conclude(delivery, began, outcome))
+
+    def _must_flush(self, delivery: LetterDelivery) -> bool:
+        """Whether a crash could otherwise undo more letters than the trials cover."""
+        return self.suspects.follows_a_death and delivery.limit > FREE_LETTERS
+
     async def _deliver(self, delivery: LetterDelivery) -> None:
-        """Run one delivery, and report its outcome to the queue."""
+        """Run a delivery that is a trial, must pass the gate, or has to find its entity's key."""
         if self.scheduler.is_stopped:
             del self.deliveries[delivery]
             return
-        key, began = delivery.key, self.clock.time()
+        await self._conclude(delivery, self.clock.time(), self._run(delivery))
+
+    async def _run(self, delivery: LetterDelivery) -> DeliveryReport:
+        key = delivery.key
         suspicion = self.suspects.known.get(key)
         if suspicion is not None:  # the culprit may be a later letter of this entity
             delivery.recipient.trials_left = TRIALS_AFTER_DEATH
         elif delivery.recipient.trials_left:
             suspicion = self.suspects.known[key] = Suspicion()
+        if suspicion is not None:
+            return await self._run_trial(delivery, suspicion)
+        if self.gate.is_active:
+            return await self._ask_through_gate(delivery)
+        return await self._ask(delivery, delivery.limit, False)
+
+    async def _conclude(
+        self, delivery: LetterDelivery, began: float, outcome: Awaitable[DeliveryReport]
+    ) -> None:
+        """Wait for a delivery's outcome, act on any failure, and report to the queue."""
         try:
             try:
-                if suspicion is not None:
-                    report = await self._run_trial(delivery, suspicion)
-                elif self.gate.is_active:
-                    report = await self._ask_through_gate(delivery)
-                else:
-                    report = await self._ask(delivery, delivery.limit, False)
+                report = await outcome
             except (Exception, asyncio.CancelledError) as error:
                 report = await self._recover(delivery, began, error)
             if report.cancelled is not None:
                 cancellation = asyncio.CancelledError("its handler was cancelled")
                 self.scheduler.counting.add(task := self.deliveries[delivery])
                 task.add_done_callback(self.scheduler.counting.discard)
-                await self.suspects.blame(key, cancellation, report.cancelled)
-            if self.suspects.follows_a_death and delivery.limit > FREE_LETTERS:
-                await self.sweeper.flush()  # or a crash may undo more letters than the trials cover
+                await self.suspects.blame(delivery.key, cancellation, report.cancelled)
+            if self._must_flush(delivery):
+                await self.sweeper.flush()
         except StoreError as error:
             report = self._retry_later(error)
         finally:
             del self.deliveries[delivery]
+        self._finish(delivery, report)
+
+    def _finish(self, delivery: LetterDelivery, report: DeliveryReport) -> None:
         self.ended += 1
         self.queue.finish(delivery, report)
         if self.queue.needs_attention():
@@ -223,7 +288,7 @@ class LetterDispatcher:
 
     def _ask_entity(
         self, key: Hashable, delivery: LetterDelivery, limit: int, is_trial: bool
-    ) -> Awaitable[Any]:
+    ) -> Reply[Any]:
         return self.entities[key].ask(
             DurableActor.deliver_letters, delivery.reminder, limit, delivery.max_bytes, is_trial
         )
@@ -357,3 +422,17 @@ class LetterDispatcher:
         ):
             self.warned_at = time.monotonic()
             logger.warning("cannot deliver a letter of %s for now: %s", self.name, error)
+
+
+async def _raise(error: Exception) -> DeliveryReport:
+    raise error
+
+
+async def _cancel_own_task(reply: Reply[DeliveryReport]) -> DeliveryReport:
+    """Wait for the reply as a task does that has been cancelled from outside."""
+    task = asyncio.current_task()
+    assert task is not None
+    task.cancel()
+    reply.cancel()
+    await asyncio.sleep(0)  # which raises
+    return await reply

@@ -212,7 +212,7 @@ def posted_again(name: str, row: ScannedRow) -> list[Change]:
 
 def recipient_in(key: bytes) -> bytes:
     """Return the part of a letter's key that is the key of its recipient."""
-    return key[: key_encoding.decode(key)[1]]
+    return key[: key_encoding.end_of(key)]
 
 
 def pack_call(

@@ -25,7 +25,8 @@ from collections.abc import Callable, Iterable
 from reactor.store._backends.base import DueLetter
 from reactor.store._clock import StoreClock
 from reactor.store._letters import letter_rows
-from reactor.store._letters.delivery import MAX_LETTERS, DeliveryReport
+from reactor.store._letters.delivery_report import DeliveryReport
+from reactor.store._letters.delivery_run import MAX_LETTERS
 from reactor.store._tables import key_encoding
 
 MAX_ANNOUNCED = 1024  # entities in `announced`; the oldest then moves to the backlog

@@ -16,7 +16,7 @@ from msgspec import UNSET
 from reactor.store._backends.base import REMINDERS, TELLS, Unread
 from reactor.store._commit.engine import Engine
 from reactor.store._letters import letter_rows
-from reactor.store._letters.delivery import DeliveryReport
+from reactor.store._letters.delivery_report import DeliveryReport
 from reactor.store._letters.queue import LetterDelivery
 from reactor.store._tables import key_encoding
 

@@ -110,11 +110,12 @@ class LetterScheduler:
         for dispatcher in notified:
             dispatcher.dispatch()
 
-    def start(self, coroutine: Coroutine[object, None, None]) -> None:
+    def start(self, coroutine: Coroutine[object, None, None]) -> asyncio.Task[None]:
         """Run a background task, which `stop` cancels."""
         task = self.create_task(coroutine)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
 
     async def finish_counting(self) -> None:
         """Wait until the attempts of cancelled handlers are counted, while we own their shards."""
@@ -128,6 +129,7 @@ class LetterScheduler:
         self.gate.close()
         for dispatcher in self.dispatchers.values():
             dispatcher.cancel_timer()
+            dispatcher.give_all_tasks()
         for task in self.tasks:
             task.cancel()
 

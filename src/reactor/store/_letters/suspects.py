@@ -41,7 +41,7 @@ from reactor.store._commit.engine import CommitBatch, Engine
 from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._errors import ProcessDied, StoreError
 from reactor.store._letters import letter_rows
-from reactor.store._letters.delivery import MAX_LETTERS
+from reactor.store._letters.delivery_run import MAX_LETTERS
 from reactor.store._letters.retries import count_failure
 from reactor.store._letters.trials import Suspicion
 from reactor.store._tables import key_encoding

@@ -52,6 +52,11 @@ def decode(data: bytes, start: int = 0) -> tuple[object, int]:
     return tuple(parts), start + 1
 
 
+def end_of(data: bytes) -> int:
+    """Return the offset at which the first of some joined keys ends."""
+    return 2 + data[1] if data[0] == NATURAL else decode(data, 0)[1]
+
+
 def _encoded(key: object, room: int) -> bytes:
     """Encode a key. A tuple raises once it has passed `room` bytes, which bounds the recursion."""
     if isinstance(key, str):
