@@ -6,10 +6,15 @@ from reactor.store._backends.base import (
     CHUNK_BYTES,
     CHUNK_ROWS,
     DATA,
+    EXPECTED,
     PAGE_BYTES,
     Change,
     ScannedRow,
 )
+
+# The kinds of changes, as bits: of a row with a known version, of any row to nothing, of no row to
+# a new one, and of any row or none to a new one.
+UPDATES, DELETES, INSERTS, REPLACES = 1, 2, 4, 8
 
 
 def size_of(rows: Iterable[ScannedRow]) -> int:
@@ -48,6 +53,19 @@ def split(changes: list[Change]) -> list[list[Change]]:
             size += len(change[index])
     is_one_chunk = 0 < len(changes) <= CHUNK_ROWS and size < CHUNK_BYTES
     return [changes] if is_one_chunk else list(chunks_of(changes))
+
+
+def kinds_of(changes: list[Change]) -> tuple[int, int]:
+    """Return the kinds of these changes, and how many of them expect a version or no row."""
+    kinds = checked = 0
+    for change in changes:
+        expected = change[EXPECTED]
+        checked += expected >= 0
+        if change[DATA] is None:
+            kinds |= DELETES
+        else:
+            kinds |= UPDATES if expected > 0 else INSERTS if expected == 0 else REPLACES
+    return kinds, checked
 
 
 def chunks_of(changes: Iterable[Change]) -> Iterator[list[Change]]:

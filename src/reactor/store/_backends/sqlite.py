@@ -18,6 +18,8 @@ from typing import IO, Any, TypeVar
 from reactor._base.fork_safety import open_for_this_process
 from reactor.store._backends import base, paging
 from reactor.store._backends.base import (
+    DATA,
+    EXPECTED,
     FORMAT,
     NO_ROW,
     PAGE_BYTES,
@@ -85,6 +87,12 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes WHEN new.name IS NOT NULL
         SELECT new.name, new.key, new.version, new.schema, new.data, new.due
         WHERE new.expected <= 0 AND new.data IS NOT NULL;
 END;
+"""
+
+# The commonest batch of one change, which needs no trigger: it has failed if it changes no row.
+UPDATE_ONE = """
+UPDATE reactor_records SET version = ?4, schema = ?5, data = ?6, due = ?7
+WHERE name = ?1 AND key = ?2 AND version = ?3
 """
 
 
@@ -266,8 +274,9 @@ class Sqlite(Backend):
         return self._fetch("SELECT name, count(*) FROM reactor_records GROUP BY name ORDER BY name")
 
     def write(self, changes: list[Change]) -> None:
-        chunks = paging.split(changes)
-        if len(chunks) > 1 or len(changes) > self.rows_at_once:
+        if len(changes) > 1 and (
+            len(chunks := paging.split(changes)) > 1 or len(changes) > self.rows_at_once
+        ):
             self.write_chunks(chunks)
         elif changes:
             try:
@@ -300,7 +309,11 @@ class Sqlite(Backend):
 
     def _apply(self, changes: list[Change]) -> None:
         if len(changes) == 1:
-            self.db.execute(_insert(1), changes[0])
+            change = changes[0]
+            if change[EXPECTED] <= 0 or change[DATA] is None:
+                self.db.execute(_insert(1), change)
+            elif not self.db.execute(UPDATE_ONE, change).rowcount:
+                raise base.changed_outside()
             return
         rows = 1 << (len(changes) - 1).bit_length()  # pad, so few statements are prepared
         values = list(itertools.chain.from_iterable(changes))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from asyncpg import Connection
+from asyncpg import Connection, UniqueViolationError
 
 from reactor.store._backends import base, paging
 from reactor.store._backends.base import (
@@ -22,47 +22,11 @@ from reactor.store._backends.base import (
     ScanRange,
     Unread,
 )
+from reactor.store._backends.postgres import writes
 from reactor.store._backends.postgres.session import PostgresSession
 from reactor.store._errors import CommitsLost, StoreError
 
 RANGES_AT_ONCE = 64  # so that a statement stays well within the timeout
-
-
-def applying(*more: str) -> str:
-    """Return the `WITH` clauses that apply the changes in `c`, which has `more` extra columns."""
-    values = ("version", "schema", "data", "due", *more)
-    inserting = f"INSERT INTO reactor_records SELECT name, key, {', '.join(values)} FROM c"
-    return f"""
-updated AS (
-    UPDATE reactor_records r SET {", ".join(f"{each} = c.{each}" for each in values)}
-    FROM c WHERE r.name = c.name AND r.key = c.key AND r.version = c.expected AND c.data IS NOT NULL
-    RETURNING c.expected
-), deleted AS (
-    DELETE FROM reactor_records r USING c
-    WHERE r.name = c.name AND r.key = c.key AND c.expected IN (r.version, -1) AND c.data IS NULL
-    RETURNING c.expected
-), inserted AS (
-    {inserting} WHERE expected = 0 AND data IS NOT NULL ON CONFLICT DO NOTHING RETURNING 0
-), replaced AS (
-    {inserting} WHERE expected = -1 AND data IS NOT NULL ON CONFLICT (name, key)
-    DO UPDATE SET {", ".join(f"{each} = excluded.{each}" for each in values)}
-)"""
-
-
-# A whole batch is one statement, and so one round trip. It divides by zero, which rolls it back,
-# unless this program still owns the store and each change has found the version that it expects.
-WRITE = f"""
-WITH c AS (
-    SELECT * FROM unnest(
-        $1::text[], $2::bytea[], $3::bigint[], $4::bigint[], $5::int[], $6::bytea[], $7::float8[]
-    ) AS c (name, key, expected, version, schema, data, due)
-), {applying()}, owned AS (
-    UPDATE reactor_store SET commits = $9 WHERE generation = $8 RETURNING 0
-)
-SELECT 1 / (count(*) = 1 + (SELECT count(*) FROM c WHERE expected >= 0))::int FROM (
-    TABLE updated UNION ALL TABLE deleted UNION ALL TABLE inserted UNION ALL TABLE owned
-) AS done WHERE expected >= 0
-"""
 
 
 def bytes_before(order: str) -> str:
@@ -223,7 +187,7 @@ class Postgres(Backend):
                     if clears is not None and (ranges := clears(chunk)):
                         await connection.execute(CLEAR, *zip(*ranges, strict=True))
                     await self._apply(chunk, connection, number)
-            except StoreError:  # raised by the iterator of the chunks
+            except StoreError:  # from the iterator of the chunks, or for a row that exists
                 await connection.execute("ROLLBACK")
                 raise
             except BaseException:
@@ -234,7 +198,15 @@ class Postgres(Backend):
         self.session.commit(send, math.inf)
 
     async def _apply(self, changes: list[Change], connection: Connection, number: int) -> None:
-        await connection.fetch(WRITE, *zip(*changes, strict=True), self.generation, number)
+        kinds, checked = paging.kinds_of(changes)
+        columns = changes[0] if len(changes) == 1 else zip(*changes, strict=True)
+        query = writes.statement(kinds, len(changes) == 1)
+        try:
+            await connection.fetch(query, *columns, self.generation, number, checked)
+        except UniqueViolationError as error:
+            if error.table_name != "reactor_records":  # a trigger has written elsewhere
+                raise
+            raise base.changed_outside() from None
 
     def take_lost_commits(self) -> CommitsLost | None:
         error, self.session.lost_commits = self.session.lost_commits, None

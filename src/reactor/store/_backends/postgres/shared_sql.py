@@ -11,8 +11,9 @@ never wait for the same row, because an entity's rows are guarded by its fence, 
 by their stripe.
 """
 
-from reactor.store._backends.postgres.backend import applying, bounded_data
+from reactor.store._backends.postgres.backend import bounded_data
 from reactor.store._backends.postgres.lone import HAS_STANDBYS, STORE_LOCK, TABLES
+from reactor.store._backends.postgres.writes import applying
 
 
 def lock_of(what: str) -> str:
