@@ -18,7 +18,9 @@ BRIEF = ["-m", "reactor", "bench", "--seconds", "0.02", "--rounds", "1"]
 @pytest.mark.parametrize("name", bench.workloads())
 def test_each_workload_reports_each_contender(name):
     done = python(*BRIEF, "--json", "--transport", "nio", name)
-    assert done.stderr == f"[1/1] {name}\n"
+    missing = bench.workloads()[name].left_out
+    notes = "".join(f"left out of {name}: {peer} (pip install {peer})\n" for peer in missing)
+    assert done.stderr == f"{notes}[1/1] {name}\n"
     report = json.loads(done.stdout)
     assert (report["transport"], report["compiled"]) == ("nio", compiled)
     [workload] = report["workloads"]

@@ -22,6 +22,9 @@ class SqliteTarget:
         with tempfile.TemporaryDirectory() as folder:
             yield f"sqlite:///{folder}/bench.db"
 
+    def for_casty(self, url: str) -> str:
+        return f"sqlite://{url.removeprefix('sqlite:///')}?mode=rwc"
+
     @contextlib.asynccontextmanager
     async def connected(self, url: str) -> AsyncIterator[Any]:
         """Yield a connection that is as durable as the store's, with asyncpg's `fetch`."""
@@ -59,6 +62,11 @@ class PostgresTarget:
                 yield f"{self.url}{'&' if '?' in self.url else '?'}search_path={schema}"
             finally:
                 await connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+    def for_casty(self, url: str) -> str:
+        """Return a URL from `empty` for casty's driver, which needs a host before the path."""
+        url, _, schema = url.rpartition("search_path=")
+        return f"{url.replace('@/', '@localhost/', 1)}options[search_path]={schema}"
 
     @contextlib.asynccontextmanager
     async def connected(self, url: str) -> AsyncIterator[Any]:

@@ -119,6 +119,10 @@ async def _callers(system: System, cls: Any, count: int, each: int, seconds: flo
 async def _group_commit(
     db: Database, cls: type, count: int, each: int, contender: str, settings: Settings
 ) -> Sample:
+    if contender == "casty":
+        from reactor.bench import _casty
+
+        return await _casty.callers(db, cls is Large, count, each, settings.seconds)
     if contender != "reactor":
         return await _commit_each(db, count, Order if cls is Large else Total, settings.seconds)
     async with _system(db, settings) as system:
@@ -293,10 +297,13 @@ def workloads() -> dict[str, Workload]:
 
     def add(program: StoreProgram, db: Database, peer: str, unit: str = "ops/s") -> None:
         name = "pg-" * isinstance(db, PostgresTarget) + program.__name__.replace("_", "-")
+        others = ("casty",) if program in (durable, durable_large, durable_1) else ()
+        left_out = tuple(each for each in others if importlib.util.find_spec(each) is None)
+        kinds = [kind for kind in ("reactor", peer, *others) if kind not in left_out]
         contenders: dict[str, Contender] = {
-            kind: partial(measure, program, db, kind) for kind in ("reactor", peer)
+            kind: partial(measure, program, db, kind) for kind in kinds
         }
-        found[name] = Workload(name, program.__doc__ or name, contenders, unit)
+        found[name] = Workload(name, program.__doc__ or name, contenders, unit, left_out)
 
     found: dict[str, Workload] = {}
     for db in databases():
