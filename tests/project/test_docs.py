@@ -41,7 +41,7 @@ def anchors_of(page):
 def test_links_lead_somewhere():
     broken = []
     for page in [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/api/*.md")]:
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\(([^)#: ]*)(?:#([^)]+))?\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
