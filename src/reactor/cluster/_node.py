@@ -49,7 +49,7 @@ from reactor.cluster._sharding import shard_services, store_health
 from reactor.cluster._sharding.claim import ShardClaim
 from reactor.cluster._sharding.cluster_view import ClusterView, Member, split_ident
 from reactor.cluster._sharding.requests import RetriedRequest
-from reactor.cluster._sharding.route import Route
+from reactor.cluster._sharding.route import ShardRoute
 from reactor.cluster._sharding.router import Router
 from reactor.cluster._sharding.shard import ClosedTerm, Shard
 from reactor.cluster._sharding.shard_moves import ShardManager
@@ -84,7 +84,7 @@ class ClusterNode(Node):
         # By name, then by class: a `Ref` that arrives before its class is registered has another.
         self.routers: dict[str, dict[type, Router]] = {}
         # By the claim's node and ident.
-        self.routes_by_claim: dict[tuple[Hashable, int], list[Route]] = {}
+        self.routes_by_claim: dict[tuple[Hashable, int], list[ShardRoute]] = {}
         self.managers: dict[str, ShardManager] = {}  # by name: the classes that this node serves
         self.claims: dict[int, ShardClaim] = {}  # by ident
         self.retried_requests: dict[RetriedRequest, None] = {}

@@ -8,7 +8,7 @@ cdef Py_ssize_t MAX_UNFINISHED
 
 
 @cython.final
-cdef class Pool:
+cdef class ThreadPool:
     cdef str name
     cdef readonly object threads, ready
     cdef readonly Py_ssize_t serving
@@ -30,12 +30,12 @@ cdef class Dispatcher:
 
     @cython.locals(must_wait=bint)
     cpdef submit(self, Work work)
-    @cython.locals(pool=Pool, needed=bint)
+    @cython.locals(pool=ThreadPool, needed=bint)
     cdef start(self, Work work)
     @cython.locals(following=Work)
     cpdef done(self, Work work)
     @cython.locals(work=Work, following=Work, needed=bint)
-    cpdef serve(self, Pool pool)
+    cpdef serve(self, ThreadPool pool)
     cdef Work finish_and_take_next(self, Work work)
     cdef report_if_drained(self)
 

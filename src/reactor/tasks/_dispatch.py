@@ -28,7 +28,7 @@ POOL_SIZES = {"default": 30 * CORES, "critical": max(4, CORES), "scheduled": max
 MAX_UNFINISHED = 1_000_000
 
 
-class Pool:
+class ThreadPool:
     """A queue of ready work, and the threads that take from it until it is empty.
 
     While work is ready and the pool is below its size, exactly one more thread is starting. That
@@ -68,7 +68,9 @@ class Dispatcher:
     ) -> None:
         self.coroutines = CoroutineTasks(thread, partial(_done, self))
         self.start_on_actor_thread = start_on_actor_thread
-        self.pools = {name: Pool(name, size, on_thread_start) for name, size in POOL_SIZES.items()}
+        self.pools = {
+            name: ThreadPool(name, size, on_thread_start) for name, size in POOL_SIZES.items()
+        }
         self.lock = Mutex()
         # A key is present while it has unfinished work. Its queue is made when more work arrives.
         self.key_queues: dict[Hashable, deque[Work] | None] = {}
@@ -126,7 +128,7 @@ class Dispatcher:
         if needed:
             self.start_worker(pool)
 
-    def start_worker(self, pool: Pool) -> None:
+    def start_worker(self, pool: ThreadPool) -> None:
         """Have a thread serve the pool. If none can be started, the caller serves it."""
         if not pool.threads.call(partial(self.serve, pool)):
             self.serve(pool)
@@ -139,7 +141,7 @@ class Dispatcher:
             self.lock.release()
         self.start(following)
 
-    def serve(self, pool: Pool) -> None:
+    def serve(self, pool: ThreadPool) -> None:
         """Run the pool's ready work on the calling thread until there is none."""
         work: Work | None = None
         needed = False

@@ -19,7 +19,7 @@ from reactor.tasks._work import Work, logger
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
-Pool = Literal["default", "critical", "scheduled", "direct", "actors"]
+PoolName = Literal["default", "critical", "scheduled", "direct", "actors"]
 
 
 class Tasks:
@@ -54,7 +54,7 @@ class Tasks:
         function: Callable[[Unpack[Ts]], Coroutine[Any, Any, R]],
         /,
         *args: Unpack[Ts],
-        pool: Pool = "default",
+        pool: PoolName = "default",
         key: Hashable | None = None,
     ) -> Job[R]: ...
 
@@ -64,7 +64,7 @@ class Tasks:
         function: Callable[[Unpack[Ts]], R],
         /,
         *args: Unpack[Ts],
-        pool: Pool = "default",
+        pool: PoolName = "default",
         key: Hashable | None = None,
     ) -> Job[R]: ...
 
@@ -73,7 +73,7 @@ class Tasks:
         function: Callable[..., object],
         /,
         *args: object,
-        pool: Pool = "default",
+        pool: PoolName = "default",
         key: Hashable | None = None,
     ) -> Job[object]:
         """Start `function(*args)`, and return a job that gives its result or its exception."""
@@ -86,7 +86,7 @@ class Tasks:
         function: Callable[[Unpack[Ts]], object],
         /,
         *args: Unpack[Ts],
-        pool: Pool = "default",
+        pool: PoolName = "default",
         key: Hashable | None = None,
     ) -> None:
         """Start `function(*args)` with no way to wait for it. An exception is logged."""
@@ -103,7 +103,7 @@ class Tasks:
         /,
         *args: Unpack[Ts],
         every: float | None = None,
-        pool: Pool = "scheduled",
+        pool: PoolName = "scheduled",
         key: Hashable | None = None,
     ) -> Schedule:
         """Run `function(*args)` after `delay` seconds, and again every `every` seconds.

@@ -6,7 +6,7 @@ on each message has a mark in its context, and whatever its handler sends inheri
 | Mark | The message | The shutdown |
 |---|---|---|
 | none | was queued before the shutdown | waits for it |
-| a `Chain` | descends from such a message, or from an `on_stop` | waits for it |
+| a `MessageChain` | descends from such a message, or from an `on_stop` | waits for it |
 | `OUTSIDE` | comes from a thread, a task or a client | does not, and may refuse it |
 | `UNTRACKED` | is a timer's, or descends from one that is not waited for | does not |
 
@@ -40,7 +40,7 @@ COLLECTIONS = (list, tuple, dict, set, frozenset, deque, str, bytes)
 OUTSIDE, UNTRACKED = "outside", "untracked"
 
 
-class Chain:
+class MessageChain:
     """The history of a tracked message.
 
     Each message has its own. It changes only as the message's handler begins, on that handler's
@@ -69,20 +69,20 @@ class Chain:
         """Return the arguments that make a copy."""
         return self.steps, self.repeats_until, self.repeats, self.spent, self.sizes
 
-    def followed_by(self, step: int) -> Chain | None:
+    def followed_by(self, step: int) -> MessageChain | None:
         """Return the chain for a message that this one's handler sends.
 
         Returns None if that step is a repeat and the chain has used up its time.
         """
         if step not in self.steps and len(self.steps) < MAX_STEPS:
-            return Chain((*self.steps, step), *self.fields()[1:])
+            return MessageChain((*self.steps, step), *self.fields()[1:])
         now = time.monotonic()
         # Count from the handler's start, so that a loop of slow steps does not get one more.
         began = self.began or now
         until = self.repeats_until or began + ALLOWANCE
         is_short = self.repeats < FREE_REPEATS and self.spent + now - began < ALLOWANCE
         if now < until + (EXTENSION if is_short else 0):
-            return Chain(self.steps, until, self.repeats + 1, self.spent, self.sizes)
+            return MessageChain(self.steps, until, self.repeats + 1, self.spent, self.sizes)
         return None
 
     def note_arguments(self, method: str, args: tuple[object, ...], grace: float) -> None:
@@ -99,7 +99,7 @@ class Chain:
                     self.repeats_until, self.repeats, self.spent = self.began + ALLOWANCE, 0, 0
 
 
-Mark = Chain | str
+Mark = MessageChain | str
 
 MARK: ContextVar[Mark | None] = ContextVar("reactor shutdown mark", default=None)
 

@@ -27,7 +27,15 @@ from reactor._base.errors import ActorStopped
 from reactor._core.actors.actor_cell import ActorCell
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.cell import Cell
-from reactor._core.actors.chains import ALLOWANCE, MARK, OUTSIDE, UNTRACKED, Chain, Mark, marked
+from reactor._core.actors.chains import (
+    ALLOWANCE,
+    MARK,
+    OUTSIDE,
+    UNTRACKED,
+    MessageChain,
+    Mark,
+    marked,
+)
 from reactor._core.groups.pool import PoolCell
 from reactor._core.messaging.mailbox import Lane
 from reactor._core.messaging.message import Message, ReplyCore
@@ -72,7 +80,7 @@ class Drain:
                 if cell.has_messages():
                     self.active[cell] = None
                 if cell.steps is not None or cell.stopping:
-                    self.causes[cell] = Chain()
+                    self.causes[cell] = MessageChain()
             elif isinstance(cell, Cell):  # it may have forwarded messages
                 self.active[cell] = None
         for task, message in self.thread.handler_tasks.suspended.items():
@@ -80,12 +88,12 @@ class Drain:
                 continue
             self.earlier.append((message, task))
             if isinstance(task, Task):  # else another thread is in that context
-                chain = Chain((self.step_of(message.runner, message),))  # type: ignore[arg-type]
+                chain = MessageChain((self.step_of(message.runner, message),))  # type: ignore[arg-type]
                 chain.began = time.monotonic() - (primitives.now() - message.suspended_at)
                 message.context.run(MARK.set, chain)
 
     def step_of(self, cell: BaseCell, message: Message) -> int:
-        """Return a number that stands for this method of this actor in a `Chain`."""
+        """Return a number that stands for this method of this actor in a `MessageChain`."""
         return hash((self.process, cell.serial, message.handler.name))
 
     # Marking
@@ -94,8 +102,8 @@ class Drain:
         """Mark a message that is about to be queued, or make it a dead letter and return False."""
         mark = message.context.get(MARK)
         if mark is None:
-            mark = Chain() if self.tracks_unmarked else OUTSIDE
-        if type(mark) is Chain:
+            mark = MessageChain() if self.tracks_unmarked else OUTSIDE
+        if type(mark) is MessageChain:
             mark = mark.followed_by(self.step_of(cell, message))
         if mark is None and may_be_refused(message):
             return refuse(cell, message, "it would keep the system from shutting down")
@@ -104,7 +112,7 @@ class Drain:
             # Otherwise the sender would refill the mailbox as fast as the actor empties it.
             self.refusing.add(cell)
             return refuse(cell, message, SHUTTING_DOWN)
-        if type(mark) is Chain:
+        if type(mark) is MessageChain:
             self.progress += 1
             self.active[cell] = None
         message.context = marked(message.context, mark or UNTRACKED)
@@ -126,7 +134,7 @@ class Drain:
         The actor's hooks do not run in the caller's context, and so cannot inherit the mark.
         """
         mark = MARK.get()
-        if type(mark) is Chain:
+        if type(mark) is MessageChain:
             mark = mark.followed_by(hash((self.process, cell.serial))) or UNTRACKED
         if mark is not None and isinstance(cell, ActorCell):
             self.causes[cell] = mark
@@ -136,8 +144,8 @@ class Drain:
         mark = self.mark_for_handler(cell, message)
         now = time.monotonic()
         previous = self.time_previous_handler(cell, now)
-        if type(mark) is Chain:
-            mark = Chain(*mark.fields())
+        if type(mark) is MessageChain:
+            mark = MessageChain(*mark.fields())
             mark.began = now
             if mark.repeats_until:  # a handler may go on long after it has sent the next step
                 mark.spent += previous
@@ -156,7 +164,7 @@ class Drain:
         self.latest, self.spans[cell] = cell, [now, 0]
         return (ended or now) - began
 
-    def make_up_for_backlog(self, cell: ActorCell, chain: Chain) -> None:
+    def make_up_for_backlog(self, cell: ActorCell, chain: MessageChain) -> None:
         """Renew a repeating chain's allowance if it has waited behind work that does not repeat."""
         if not chain.repeats_until:
             if cell.mailbox.size:
@@ -177,20 +185,24 @@ class Drain:
         if not message.handler.is_hook or type(message) is SystemMessage:
             if not is_tracked(message):
                 return UNTRACKED
-            return message.context.get(MARK) or Chain((self.step_of(cell, message),))
+            return message.context.get(MARK) or MessageChain((self.step_of(cell, message),))
         if type(message) is not ReplyCore:  # a hook of a channel
-            return Chain() if cell.stopping or time.monotonic() < self.clients_until else OUTSIDE
+            return (
+                MessageChain()
+                if cell.stopping or time.monotonic() < self.clients_until
+                else OUTSIDE
+            )
         if cell in self.causes:
             return self.causes[cell]
         following = cell.mailbox.peek()  # the message for which it starts or restarts
         if following is not None and is_tracked(following):
-            return following.context.get(MARK) or Chain()
-        return Chain() if cell.stopping else UNTRACKED
+            return following.context.get(MARK) or MessageChain()
+        return MessageChain() if cell.stopping else UNTRACKED
 
     def carry(self, message: Message) -> tuple[object, ...]:
         """Return the message's mark as the last field of a record for another process."""
-        mark = message.context.get(MARK) or Chain()
-        return (mark.fields(),) if isinstance(mark, Chain) else ((mark,),)
+        mark = message.context.get(MARK) or MessageChain()
+        return (mark.fields(),) if isinstance(mark, MessageChain) else ((mark,),)
 
     def resume(self, context: Context, field: object, is_local: bool) -> None:
         """Set the mark that `carry` sent. `is_local` says that the sender is part of this system.
@@ -199,9 +211,15 @@ class Drain:
         """
         mark: Mark = UNTRACKED
         if is_local and not isinstance(field, tuple):
-            mark = Chain()  # it was sent before the shutdown
+            mark = MessageChain()  # it was sent before the shutdown
         elif is_local and isinstance(field, tuple):
-            mark = Chain(*field) if len(field) > 1 else OUTSIDE if OUTSIDE in field else UNTRACKED
+            mark = (
+                MessageChain(*field)
+                if len(field) > 1
+                else OUTSIDE
+                if OUTSIDE in field
+                else UNTRACKED
+            )
         context.run(MARK.set, mark)
 
     # Reporting
@@ -237,12 +255,12 @@ class Drain:
         """Whether a tracked handler, start or stop, or an earlier handler, has yet to end."""
         message: Message
         for message in self.thread.handler_tasks.suspended.values():
-            if type(message.context.get(MARK)) is Chain and not message.handler.is_stream:
+            if type(message.context.get(MARK)) is MessageChain and not message.handler.is_stream:
                 return True
         for cell, mark in list(self.causes.items()):
             if not is_starting_or_stopping(cell):
                 del self.causes[cell]
-            elif type(mark) is Chain:
+            elif type(mark) is MessageChain:
                 return True
         return bool(self.earlier)
 

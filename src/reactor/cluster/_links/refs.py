@@ -15,7 +15,7 @@ from reactor._remote.address import ActorAddress
 from reactor._remote.pool_refs import pool_at, size_of
 from reactor._remote.refs import ref_to
 from reactor.cluster._sharding.cluster_view import shard_of
-from reactor.cluster._sharding.route import Route
+from reactor.cluster._sharding.route import ShardRoute
 
 if TYPE_CHECKING:
     from reactor.cluster._node import ClusterNode
@@ -30,7 +30,7 @@ def export_ref(node: ClusterNode, ref: object) -> tuple[object, ...]:
     """
     cell, key = address_in(node.thread, ref)
     lineage = lineage_of(cell.kind.cls)
-    if isinstance(cell, Route):
+    if isinstance(cell, ShardRoute):
         return lineage, cell.router.name, node.encoding.pack_key(key)
     address = node.directory.export(ref)[0]
     plain = lineage, *address[:2], address.label, address.capacity, address.shed_below

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from reactor._remote.peer import Peer
 from reactor._remote.proxy import Proxy
 from reactor.cluster import Unavailable
-from reactor.cluster._sharding.route import Route
+from reactor.cluster._sharding.route import ShardRoute
 
 if TYPE_CHECKING:
     from reactor.cluster._node import ClusterNode
@@ -48,7 +48,7 @@ def _expire_if_overdue(node: ClusterNode, proxy: Proxy, waited: float) -> None:
         if is_overdue:
             proxy.turn_away(Unavailable(f"{proxy.peer} has been out of reach for {waited:.0f} s"))
         return
-    assert isinstance(proxy.group, Route)  # only a route's proxies can lack an owner
+    assert isinstance(proxy.group, ShardRoute)  # only a route's proxies can lack an owner
     name = proxy.group.router.name
     if node.view.servers(name):
         if is_overdue:

@@ -17,7 +17,7 @@ cdef class Destination:
     cdef public bint is_closed, is_claim_gone, is_in_use
 
 
-cdef class Route(ProxyGroup):
+cdef class ShardRoute(ProxyGroup):
     cdef readonly object router, number
     cdef readonly Destination owner
     cdef readonly list destinations

@@ -51,7 +51,7 @@ class Destination:
         self.ownership = ownership
         self.peer = peer
         self.term = -1
-        self.address = address  # `Route.update` sets the one for each term
+        self.address = address  # `ShardRoute.update` sets the one for each term
         self.is_closed = False
         self.is_claim_gone = False  # from etcd; the node's last answer is awaited
         # The keys awake there; None until the node has answered.
@@ -69,7 +69,7 @@ class Destination:
             self.request.cancel()
 
 
-class Route(ProxyGroup):
+class ShardRoute(ProxyGroup):
     """The cell that the `Ref`s to one shard's entities point to.
 
     Each key with a message under way has a proxy. A proxy that has no destination yet has the

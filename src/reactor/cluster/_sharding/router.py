@@ -12,7 +12,7 @@ from reactor._core.scheduling import calls
 from reactor._remote.address import ActorAddress
 from reactor._remote.refs import ref_to
 from reactor.cluster._sharding.cluster_view import shard_of
-from reactor.cluster._sharding.route import Route
+from reactor.cluster._sharding.route import ShardRoute
 
 if TYPE_CHECKING:
     from reactor.cluster._node import ClusterNode
@@ -22,7 +22,7 @@ A_co = TypeVar("A_co", covariant=True)
 
 
 class Router:
-    """Holds a `Route` for each shard of a class, created when a `Ref` first needs it.
+    """Holds a `ShardRoute` for each shard of a class, created when a `Ref` first needs it.
 
     Any thread may call `route` and `address`. The rest runs on the node's first thread.
     """
@@ -32,16 +32,16 @@ class Router:
         self.name = name
         self.cls = cls
         self.options = DEFAULT_OPTIONS  # until this node passes the class to `system.entities`
-        self.routes: dict[int, Route] = {}
+        self.routes: dict[int, ShardRoute] = {}
 
     def address(self, node: str | None, ident: int) -> ActorAddress:
         capacity, shed_below = self.options.mailbox, self.options.shed_below
         return ActorAddress(node, ident, self.cls, self.name, capacity, shed_below, True, True)
 
-    def route(self, number: int) -> Route:
+    def route(self, number: int) -> ShardRoute:
         route = self.routes.get(number)
         if route is None:
-            route = self.routes.setdefault(number, Route(self, number))
+            route = self.routes.setdefault(number, ShardRoute(self, number))
             calls.run_on(self.node.thread, route.follow_claims)
         return route
 

@@ -41,7 +41,7 @@ from reactor._core.scheduling import calls
 from reactor._remote.peer import Peer
 from reactor._remote.proxy import Proxy
 from reactor.cluster._sharding.delivery_timeout import CHECK_INTERVAL, TIMEOUT_LEASES
-from reactor.cluster._sharding.route import Route
+from reactor.cluster._sharding.route import ShardRoute
 from reactor.cluster._topics.frozen_arguments import FrozenArguments
 from reactor.cluster._topics.peer_state import (
     PeerClock,
@@ -128,7 +128,7 @@ class ClusterTopics:
 
     def key_of(self, topic: Hashable, ref: Ref[object]) -> SubscriptionKey:
         cell, key = address_in(self.node.thread, ref)
-        if isinstance(cell, Route):
+        if isinstance(cell, ShardRoute):
             return SubscriptionKey(topic, None, (cell.cluster_name(), key))
         return SubscriptionKey(topic, *self.node.directory.export(ref)[0][:2])
 

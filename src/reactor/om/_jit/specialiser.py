@@ -4,7 +4,7 @@ The machine expands definitions, moves operands and folds constants as it always
 calls the specialiser only when it needs the value of an `Unknown`, and the specialiser then adds
 instructions to the graph.
 
-A run-time test gives a `Choice` between two operands, its arms, which usually becomes a `select`.
+A run-time test gives a `Conditional` between two operands, its arms, which usually becomes a `select`.
 If the machine needs to know which arm it has, the path forks: the specialiser decides for one arm,
 and later runs the program again from the start for the other.
 
@@ -21,7 +21,7 @@ from typing import NamedTuple
 from reactor.om._budget import OmError
 from reactor.om._jit.arithmetic import COMPARISONS
 from reactor.om._jit.graph import FALSE, TRUE
-from reactor.om._jit.symbols import OBJECT, Boxed, Choice, NotCompilable, Numeric, Symbols
+from reactor.om._jit.symbols import OBJECT, Boxed, Conditional, NotCompilable, Numeric, Symbols
 from reactor.om._machine import Machine
 from reactor.om._running import EnvironmentSnapshot
 from reactor.om._terms import OperandLike, Term, lift
@@ -129,10 +129,10 @@ class Specialiser:
             raise NotCompilable("an operation on numbers is given something else")
 
     def choice(self, condition: str, yes: OperandLike, no: OperandLike) -> OperandLike:
-        """A `Choice` between two operands, or one of them if the condition makes no difference."""
+        """A `Conditional` between two operands, or one of them if the condition makes no difference."""
         if condition == TRUE or yes is no:
             return yes
-        return no if condition == FALSE else Choice(condition, yes, no, self.decide)
+        return no if condition == FALSE else Conditional(condition, yes, no, self.decide)
 
     # The `PartialEvaluator` protocol, which the operations call
 
@@ -169,7 +169,7 @@ class Specialiser:
 
     def dequote(self, machine: Machine, term: OperandLike) -> tuple[Term, ...]:
         """The terms inside an operand. A choice forks the path unless its arms can merge."""
-        while type(term) is Choice:
+        while type(term) is Conditional:
             if term.condition not in self.decided:
                 try:
                     return self.merge(machine, term)
@@ -179,8 +179,8 @@ class Specialiser:
             term = term.force()
         return lift(term).terms
 
-    def merge(self, machine: Machine, choice: Choice) -> tuple[Term, ...]:
-        """Evaluate both arms, and return a `Choice` for each pair of operands that they give."""
+    def merge(self, machine: Machine, choice: Conditional) -> tuple[Term, ...]:
+        """Evaluate both arms, and return a `Conditional` for each pair of operands that they give."""
         if self.arms >= MAX_ARMS or (self.arms > 2 and len(self.symbols.names) > UNROLLED):
             raise NotCompilable("its branches nest too deep")
         (yes, yes_fails, yes_left), (no, no_fails, no_left) = (

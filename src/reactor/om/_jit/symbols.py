@@ -61,7 +61,7 @@ class Text(Unknown):
         raise NotCompilable("it needs the characters of a text")
 
 
-class Choice(Unknown):
+class Conditional(Unknown):
     """The operand `yes` if `condition` holds at run time, and otherwise the operand `no`."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Symbols(ArithmeticGraph):
 
     def truth(self, term: OperandLike) -> str:
         """The condition that the operand is true, which means not empty."""
-        if type(term) is Choice:
+        if type(term) is Conditional:
             if term.truth is None:
                 yes, no = self.truth(term.yes), self.truth(term.no)
                 term.truth = self.select(term.condition, "i1", yes, no)
@@ -105,7 +105,7 @@ class Symbols(ArithmeticGraph):
 
     def as_number(self, term: OperandLike) -> tuple[Number, str]:
         """The operand as a number, and the condition that it is not one native code can hold."""
-        if type(term) is Choice:
+        if type(term) is Conditional:
             if term.number is None:
                 (yes, yes_fails), (no, no_fails) = self.as_number(term.yes), self.as_number(term.no)
                 fails = self.select(term.condition, "i1", yes_fails, no_fails)
@@ -123,13 +123,13 @@ class Symbols(ArithmeticGraph):
         self.comparisons += 1
         if self.comparisons > MAX_COMPARISONS:
             raise NotCompilable("it compares too many choices")
-        if by_value and Choice in (type(first), type(second)):
+        if by_value and Conditional in (type(first), type(second)):
             (left, left_fails), (right, right_fails) = self.as_number(first), self.as_number(second)
             if left_fails == right_fails == FALSE:
                 return self.compare("==", left, right)
-        if type(second) is Choice or not isinstance(first, Unknown):
+        if type(second) is Conditional or not isinstance(first, Unknown):
             first, second = second, first
-        if type(first) is Choice:
+        if type(first) is Conditional:
             yes, yes_fails = self.same(first.yes, second, by_value)
             no, no_fails = self.same(first.no, second, by_value)
             fails = self.select(first.condition, "i1", yes_fails, no_fails)
@@ -184,7 +184,7 @@ class Symbols(ArithmeticGraph):
         return self.add(f"icmp eq ptr {term.token}, {self.pointer(token)}")
 
     def boxed(self, term: OperandLike) -> Boxed:
-        if type(term) is Choice:
+        if type(term) is Conditional:
             if term.boxed is None:
                 parts = zip(
                     ("i8", "i64", "i1"), self.boxed(term.yes), self.boxed(term.no), strict=True

@@ -137,7 +137,7 @@ class DigestState(ComparedState):
         return self.copy.copy()
 
 
-class CellState(NativeState):
+class ClosureState(NativeState):
     """A variable of a closure."""
 
     def write(self) -> None:
@@ -189,7 +189,7 @@ def _way_for(cls: type) -> type[NativeState]:
     if cls is itertools.count:
         return CountState
     if cls is CellType:
-        return CellState
+        return ClosureState
     if cls is GeneratorType or cls.__module__ == "itertools":  # Python 3.14 cannot pickle these
         return NativeState
     if hasattr(cls, "hexdigest") and hasattr(cls, "copy"):
