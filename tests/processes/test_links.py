@@ -219,6 +219,28 @@ async def test_a_slow_method_is_never_sent_ahead(shared, tmp_path):
     await pool.stop()
 
 
+def outlast_a_turn(actor):
+    time.sleep(0.0006)
+
+
+@on_loop
+async def test_a_result_does_not_wait_for_the_jobs_queued_behind_it(shared, tmp_path):
+    pool = shared.pool(Agent, size=1)
+    with mock.patch("reactor._remote.pool.AHEAD", 0.5):
+        for attempt in range(10):  # a stall may lengthen the worker's turn
+            gate = tmp_path / str(attempt)
+            await asyncio.gather(*(pool.ask(Agent.call, id) for _ in range(500)))
+            early = asyncio.ensure_future(pool.ask(Agent.call, outlast_a_turn))
+            later = [pool.ask(Agent.call, Plain.wait_for_file, gate) for _ in range(20)]
+            arrived, _ = await asyncio.wait([early], timeout=1)
+            gate.touch()
+            await asyncio.gather(early, *later)
+            if arrived:
+                break
+    await pool.stop()
+    assert arrived
+
+
 def test_a_pool_that_had_sent_ahead_survives_a_killed_worker(logs, tmp_path):
     logs.take("was killed by signal 9")
 

@@ -1,9 +1,6 @@
 cimport cython
 
 from reactor._core.scheduling cimport primitives
-from reactor._core.actors.cell cimport Cell
-from reactor._core.actors.handlers cimport Handler
-from reactor._core.messaging.message cimport Message
 from reactor._core.scheduling.scheduler cimport ActorThread
 from reactor._processes.pickling cimport Pickling
 from reactor._remote.inbound cimport Inbound
@@ -13,7 +10,7 @@ from reactor.net._link cimport Consumer
 
 cdef Py_ssize_t HEADER_SIZE, READ_SIZE
 cdef double SPIN_BELOW, EXTRA_SPIN
-cdef object JOB, pack_header, unpack_header, dumps, loads
+cdef object pack_header, unpack_header, dumps, loads
 
 cdef class SegmentReader
 
@@ -33,11 +30,7 @@ cdef class SocketLink(PeerLink):
     cdef Py_ssize_t dispatched
     cdef public Pickling encoding
     cdef object sent_version
-    cdef object job_flow, job_ident
-    cdef double results_due
 
-    @cython.locals(done=Py_ssize_t, part=Cell, following=Message, handler=Handler, now=double)
-    cdef bint gathers_results(self) except -1
     @cython.locals(connection=Connection, queued=bint, is_idle=bint, size=Py_ssize_t)
     cpdef transmit(self, list batch)
     cpdef bint has_ended(self) except -1

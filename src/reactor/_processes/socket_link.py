@@ -16,17 +16,15 @@ import pickle
 import socket
 import struct
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from reactor._base.log import logger
-from reactor._core.actors.cell import Cell
-from reactor._core.messaging.message import Message
 from reactor._core.scheduling import primitives
 from reactor._core.scheduling.scheduler import ActorThread
 from reactor._processes.pickling import Pickling
 from reactor._remote.inbound import Inbound
-from reactor._remote.link import JOB, REQUEST, PeerLink, Record
+from reactor._remote.link import REQUEST, PeerLink, Record
 from reactor.net._connection import Connection
 from reactor.net._link import Consumer
 from reactor.net._options import ChannelOptions
@@ -40,7 +38,6 @@ READ_SIZE = 64 * 1024
 SOCKET_BUFFER = 4 * 1024 * 1024  # the kernel lowers it to its own limit
 SPIN_BELOW = 60e-6  # input this soon after the last is worth keeping the loop awake for
 EXTRA_SPIN = 30e-6  # added to the time that a thread stays awake after other I/O
-GATHER_RESULTS = 3e-3  # seconds; see `SocketLink.gathers_results`
 # A link has no write limit: credits bound its output, and cutting it off would look like a death.
 OPTIONS = ChannelOptions(SocketAddress("unix", "link", 0), False, {"write_limit": 2**62 - 1})
 
@@ -95,10 +92,6 @@ class SocketLink(PeerLink):
         self.dispatched = 0
         self.encoding: Pickling | None = None  # set if the peer may need its definitions
         self.sent_version = 0  # of those definitions
-        # The flow and the ident of the part of a pool that was last sent asks, if any was.
-        self.job_flow: int | None = None
-        self.job_ident: Hashable = None
-        self.results_due = 0.0  # when the results that are being gathered must leave; 0 for none
 
     def start(self, inbound: Inbound) -> None:
         self.inbound = inbound
@@ -115,35 +108,7 @@ class SocketLink(PeerLink):
     def time_left(self, deadline: float) -> float:
         return deadline - time.monotonic()
 
-    def run(self) -> None:
-        if self.job_flow is not None and self.gathers_results():
-            self.thread.schedule(self.thread.flushes, self)
-        else:
-            PeerLink.run(self)
-
-    def gathers_results(self) -> bool:
-        """Whether the batch should wait for the results of more jobs that a pool has sent ahead.
-
-        Each batch wakes the pool's process, which costs as much as a quick job. So results leave
-        when half of those jobs are done, which is when the pool sends more. No other record waits.
-        """
-        done: int = self.credits.get(self.job_flow, 0)  # type: ignore[arg-type]
-        if len(self.credits) != 1 or not 0 < done == len(self.records) or self.inbound is None:
-            return False
-        part: Cell | None = self.inbound.cells.get(self.job_ident)
-        if part is None or part.thread is not self.thread or not part.queued:
-            return False
-        if part.mailbox.size <= done:
-            return False
-        following: Message = part.mailbox.peek()  # type: ignore[assignment]
-        handler, now = following.handler, primitives.now()
-        if handler.is_async or handler.batch_limit:  # it was not sent ahead for being quick
-            return False
-        self.results_due = self.results_due or now + GATHER_RESULTS
-        return now < self.results_due
-
     def transmit(self, batch: list[Record]) -> None:
-        self.results_due = 0
         connection = self.connection
         if connection.released:
             return
@@ -204,10 +169,6 @@ class SocketLink(PeerLink):
         """Process the records that have arrived. A service that blocks re-enters, at the next
         record.
         """
-        if self.arrived:
-            record = self.arrived[-1]
-            if record[0] == JOB and record[6]:
-                self.job_flow, self.job_ident = record[1], record[2]
         while self.dispatched < len(self.arrived) and self.inbound is not None:
             record = self.arrived[self.dispatched]
             self.dispatched += 1

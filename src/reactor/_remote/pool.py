@@ -39,7 +39,7 @@ from reactor._remote.pool_refs import list_members_behind
 from reactor._remote.proxy import Forwarder, Proxy
 
 # The seconds of work that a part may be sent ahead. An untimed method is assumed to take it all.
-AHEAD = 5e-3
+AHEAD = 2e-3
 MAX_AHEAD = 64  # messages
 COST_WINDOW = 64  # about how many of a method's latest messages make up its cost
 RECALL_AFTER = 20e-3  # seconds that a part may lag before its messages are recalled

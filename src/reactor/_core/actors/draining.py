@@ -32,8 +32,8 @@ from reactor._core.actors.chains import (
     MARK,
     OUTSIDE,
     UNTRACKED,
-    MessageChain,
     Mark,
+    MessageChain,
     marked,
 )
 from reactor._core.groups.pool import PoolCell

@@ -4,7 +4,7 @@ The machine expands definitions, moves operands and folds constants as it always
 calls the specialiser only when it needs the value of an `Unknown`, and the specialiser then adds
 instructions to the graph.
 
-A run-time test gives a `Conditional` between two operands, its arms, which usually becomes a `select`.
+A run-time test gives a `Conditional` of two operands, its arms. It usually becomes a `select`.
 If the machine needs to know which arm it has, the path forks: the specialiser decides for one arm,
 and later runs the program again from the start for the other.
 
@@ -129,7 +129,7 @@ class Specialiser:
             raise NotCompilable("an operation on numbers is given something else")
 
     def choice(self, condition: str, yes: OperandLike, no: OperandLike) -> OperandLike:
-        """A `Conditional` between two operands, or one of them if the condition makes no difference."""
+        """A `Conditional` of two operands, or one of them if the condition makes no difference."""
         if condition == TRUE or yes is no:
             return yes
         return no if condition == FALSE else Conditional(condition, yes, no, self.decide)
@@ -180,7 +180,7 @@ class Specialiser:
         return lift(term).terms
 
     def merge(self, machine: Machine, choice: Conditional) -> tuple[Term, ...]:
-        """Evaluate both arms, and return a `Conditional` for each pair of operands that they give."""
+        """Evaluate both arms, and return a `Conditional` for each pair of their operands."""
         if self.arms >= MAX_ARMS or (self.arms > 2 and len(self.symbols.names) > UNROLLED):
             raise NotCompilable("its branches nest too deep")
         (yes, yes_fails, yes_left), (no, no_fails, no_left) = (
