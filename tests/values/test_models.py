@@ -5,7 +5,10 @@ import datetime
 import enum
 import functools
 import ipaddress
+import re
 import threading
+import time
+import zoneinfo
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID, uuid4
@@ -156,6 +159,21 @@ class Special(BaseModel):
     limit: int = None
 
 
+Link = Annotated[pydantic.HttpUrl, pydantic.AfterValidator(str)]
+
+
+class Unchecked(BaseModel):
+    """Pydantic gives each of the first fields a value that is not of its annotation."""
+
+    id: str = Field(default_factory=uuid4)
+    made: int = Field(default_factory=time.time)
+    tags: set[str] = Field(default_factory=list)
+    home: Link = "https://example.org"
+    links: list[Link] = []
+    zone: zoneinfo.ZoneInfo
+    pattern: re.Pattern[str] = re.compile("a+", re.IGNORECASE)
+
+
 class Size(enum.StrEnum):
     SMALL = "s"
 
@@ -248,6 +266,8 @@ KEPT = [
     (RootModel[dict[str, Item]] | Names, RootModel[dict[str, Item]]({"a": {}})),
     (Lossy, lossy()),
     (Special, SPECIAL),
+    (Unchecked, Unchecked(zone="Europe/Berlin", home="http://a.org", links=["http://b.org"])),
+    (Unchecked, Unchecked(zone="UTC", id=str(UUID(int=1)), made=1, tags=["a"], pattern="b")),
     (Any, [SPECIAL.token, SPECIAL.home, ipaddress.ip_interface("10.0.0.1/8")]),
     (list[Valued], [Valued(colours=["red"]), Valued(colours=[], size="s", only=Colour.RED)]),
     (list[Limited], [Limited(), Limited(name="Ä", price="0.1", counts=[1])]),
@@ -286,7 +306,13 @@ REFUSED = [
     (Pets, Pets.model_construct(), "missing required field `pets`"),
     (Pets, Pets(pets=[], other=Dearer()), "'other' of Pets"),
     (Parcel, Parcel(Dearer()), "'item' of Parcel: the Dearer .* would come back as the Item"),
-    (Open, Open(item=Item()), "'item' of Open: the Item .* would come back as the dict"),
+    (
+        Open,
+        Open(item=Item()),
+        "'item' of Open: .* dict of its fields; annotate it as `Item`",
+    ),
+    (list[Item], [Dearer()], r"annotate it as `Item \| Dearer`"),
+    (BaseModel, Item(), "needs its own class in the annotation"),
     (Locked, Locked(), "'_lock' of Locked: values of type lock cannot be encoded"),
     (Limited, changed(Limited(), cents=-1), "'cents' of Limited: -1 does not meet .* ge=0"),
     (Limited, changed(Limited(), name="a"), "'name' of Limited: .* pattern="),

@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from reactor._values.arrays import is_same_array, numpy_base
 from reactor._values.classes import BOOKKEEPING, CACHED_HASH, layout_of, other_attributes
-from reactor._values.refusal import Refusal, at_field, at_item, changed
+from reactor._values.refusal import WOULD_ARRIVE, Refusal, at_field, at_item, changed, shown
 from reactor._values.wrappers import wrapper_of
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -149,10 +149,19 @@ def _in_model(
 
 
 def _other_type(given: object, read: object) -> Refusal | None:
-    refusal = changed(given, read)
+    """Return the refusal for a part that has changed its class, with advice if it is a record."""
     ours, theirs = layout_of(type(given)), layout_of(type(read))
-    if ours is not None and theirs is not None and len(ours.names) > len(theirs.names):
+    if ours is None:
+        return changed(given, read)
+    name = ours.cls.__name__
+    if theirs is None:
+        # The fields are not shown, as the record's own `repr` may hide some of them.
+        lost = f"the {name} {shown(given)}{WOULD_ARRIVE}the {type(read).__name__} of its fields"
+        return Refusal(f"{lost}; annotate it as `{name}`")
+    refusal = changed(given, read)
+    if len(ours.names) > len(theirs.names):
         refusal.problem += "; it has fields that its type lacks"
+    refusal.problem += f"; annotate it as `{theirs.cls.__name__} | {name}`"
     return refusal
 
 

@@ -10,6 +10,8 @@ import copy
 import datetime
 import inspect
 import sys
+import time
+import uuid
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, get_args
 
@@ -27,6 +29,9 @@ STAND_INS: dict[str, Annotation] = {
     **{f"{kind}Datetime": datetime.datetime for kind in ("Aware", "Naive", "Past", "Future")},
     **dict.fromkeys(["Json", "JsonValue", "ImportString", "SkipValidation"], Any),
 }
+CONVERTING_VALIDATORS = ("AfterValidator", "PlainValidator")
+COLLECTIONS: tuple[type, ...] = (tuple, list, set, frozenset)
+FACTORY_RESULTS = ((uuid.uuid4, uuid.UUID), (time.time, float))
 
 
 class ModelLayout(Layout):
@@ -128,6 +133,17 @@ class ModelLayout(Layout):
         arguments = get_args(_declared(self.cls, "__pydantic_extra__"))
         return arguments[1] if len(arguments) == 2 else Any
 
+    def unchecked_classes(self, name: str) -> list[type]:
+        """Return classes that Pydantic puts in a field whatever its annotation, as far as known.
+
+        It checks neither a default, as in `id: str = Field(default_factory=uuid4)`, nor what a
+        validator returns.
+        """
+        factory, default = self.factories.get(name), type(self.defaults.get(name))
+        found = [each for each in COLLECTIONS if each in (default, factory)]
+        found += [made for known, made in FACTORY_RESULTS if known is factory]
+        return found + conversions_in(self.fields[name].metadata if name in self.fields else ())
+
     def may_alter(self, name: str) -> bool:
         """Return whether code of the class may change a field after its constraints are checked."""
         if self.hook is not None or self.has_own_init or name not in self.fields:
@@ -183,6 +199,12 @@ def stand_in_for(annotation: Annotation) -> Annotation | None:
         classes = vars(sys.modules["ipaddress"])
         return either(*[classes[name.replace("Any", version)] for version in "46"])
     return STAND_INS.get(name)
+
+
+def conversions_in(metadata: Iterable[Any]) -> list[type]:
+    """Return the classes used as validators, as in `Annotated[HttpUrl, AfterValidator(str)]`."""
+    validators = [each for each in metadata if type(each).__name__ in CONVERTING_VALIDATORS]
+    return [each.func for each in validators if isinstance(each.func, type)]
 
 
 def _is_pydantics(thing: object) -> bool:

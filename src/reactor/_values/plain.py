@@ -12,6 +12,7 @@ import datetime
 import enum
 import itertools
 import pathlib
+import re
 import uuid
 import zoneinfo
 from collections.abc import Callable, Iterable, Mapping
@@ -122,6 +123,8 @@ FORMS: dict[type, tuple[int, Callable[[Any], Iterable[object]], Callable[..., ob
     collections.OrderedDict: (22, _flat, lambda *items: collections.OrderedDict(_paired(*items))),
     collections.defaultdict: (28, lambda each: (factory_name(each), *_flat(each)), _default_dict),
     Raw: (29, lambda raw: [bytes(raw)], Raw),
+    zoneinfo.ZoneInfo: (30, lambda zone: [zone.key], zoneinfo.ZoneInfo),
+    re.Pattern: (31, lambda each: (each.pattern, each.flags), re.compile),
 }
 CONSTRUCTORS: dict[int, Callable[..., object]] = {code: make for code, _, make in FORMS.values()}
 CONSTRUCTORS[PAIRS] = _paired

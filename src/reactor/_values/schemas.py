@@ -17,7 +17,12 @@ from reactor._values.arrays import numpy_base
 from reactor._values.classes import Layout, layout_of
 from reactor._values.containers import CollectionShape, MappingShape, TupleShape
 from reactor._values.library_shapes import ArrayShape, CheckedShape, ModelShape, WrapperShape
-from reactor._values.models import ModelLayout, PydanticDataclassLayout, stand_in_for
+from reactor._values.models import (
+    ModelLayout,
+    PydanticDataclassLayout,
+    conversions_in,
+    stand_in_for,
+)
 from reactor._values.plain import PlainForm
 from reactor._values.records import RecordField, RecordShape, TypedDictShape
 from reactor._values.shapes import (
@@ -140,6 +145,11 @@ class Schema:
         if _is_alias(annotation):
             given = dict(zip(origin.__type_params__, arguments, strict=False))
             return self.members_of(substituted(origin.__value__, given))
+        if origin is Annotated and not _constraints_of(annotation):
+            converted = [x for x in conversions_in(arguments[1:]) if self.lacks(arguments[0], x)]
+            if converted:
+                self.is_always_exact = True
+                return self.members_of(either(arguments[0], *converted))
         is_remark = origin is Annotated and not (
             _constraints_of(annotation) or self.model_constraints(annotation)
         )
@@ -285,11 +295,12 @@ class Schema:
         metadata = layout.fields[name].metadata if name in layout.fields else ()
         if not layout.may_alter(name) and not constraints.may_alter(hint, metadata):
             rules = FieldRules(rules.has_enum_values, True, layout.config.get("regex_engine"))
+        for made in layout.unchecked_classes(name):
+            if self.lacks(hint, made):
+                hint = either(hint, made)
         # Pydantic does not validate a default, so `home: HttpUrl = "https://..."` holds a `str`.
         if default is None or (type(default) in ATOMS and self.lacks(hint, type(default))):
             hint = either(hint, None if default is None else Literal[default])
-        elif type(default) in (tuple, list, set, frozenset) and self.lacks(hint, type(default)):
-            hint = either(hint, type(default))
         shape = self.shape_under(rules, hint)
         found = constraints.constraints_in(metadata, rules.regex_engine)
         if not found or not rules.checks_constraints:

@@ -163,9 +163,12 @@ class InstanceShape(Shape):
 
     def read_content(self, tree: Tree) -> object:
         value = self.plain.from_tree(tree, 0)
-        if not isinstance(value, self.cls):
-            raise Refusal(f"Expected `{self.label}`, got `{type(value).__name__}`")
-        return value
+        if isinstance(value, self.cls):
+            return value
+        problem = f"Expected `{self.label}`, got `{type(value).__name__}`"
+        if type(value) is dict:  # which is what becomes of a record under `BaseModel` or an ABC
+            problem += "; a model, Struct or dataclass needs its own class in the annotation"
+        raise Refusal(problem)
 
 
 class ChoiceShape(Shape):
