@@ -130,10 +130,17 @@ async def test_a_killer_does_not_end_a_program_with_workers(sqlite, tmp_path):
 
 
 @pytest.mark.tooling
-async def test_a_killer_leaves_the_last_of_three_nodes_alive(etcd, server, tmp_path):
+@pytest.mark.parametrize(
+    ("options", "state", "failed"),
+    [({}, ["after"], [("bad", 2)]), ({"hook": 0}, ["bad 2 ProcessDied", "after"], [])],
+    ids=["set aside", "given to the hook"],
+)
+async def test_a_killer_leaves_the_last_of_three_nodes_alive(
+    etcd, server, tmp_path, options, state, failed
+):
     settings = etcd.cluster()
     cluster = {"name": settings.name, "secret": settings.secret, "etcd": etcd.endpoints, "lease": 2}
-    program = Program(server, tmp_path, cluster=cluster, nodes=3, innocents=6)
+    program = Program(server, tmp_path, cluster=cluster, nodes=3, innocents=6, **options)
     command = [sys.executable, PROGRAM, program.options]
     with contextlib.ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -143,10 +150,10 @@ async def test_a_killer_leaves_the_last_of_three_nodes_alive(etcd, server, tmp_p
         assert [node.stdout.readline() for node in nodes] == [b"ready\n"] * 3
         nodes[0].stdin.write(b"post\n")
         nodes[0].stdin.flush()
-        while await server.values("entity:Box") != [["after"]] + [["innocent"]] * 6:
+        while await server.values("entity:Box") != [state] + [["innocent"]] * 6:
             assert None in [node.poll() for node in nodes]
             await asyncio.sleep(0.05)
-        assert (program.kills(), await program.failed()) == (2, [("bad", 2)])
+        assert (program.kills(), await program.failed()) == (2, failed)
         assert [node.poll() for node in nodes].count(None) == 1
 
 

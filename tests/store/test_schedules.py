@@ -44,6 +44,12 @@ class Alarm(DurableActor[list[float]]):
             raise ValueError
         self.ring()
 
+    @handler(retry=Retry(backoff=0))
+    def ring_at_third_try(self) -> None:
+        if self.letter.attempt < 3:
+            raise ValueError
+        self.ring()
+
     def rings(self) -> list[float]:
         return self.state
 
@@ -80,6 +86,7 @@ async def test_each_kind_of_time_fires_once(db):
         ((Every(7.1), "ring_slowly", 3), [7.1, 14.2, 21.3, 28.4, 35.5]),
         ((Every(10), "ring_slowly", 14), [10, 24, 38]),  # each late beat fires once
         ((Every(10), "ring_unless", 20, 2), [10, 26, 30, 40]),
+        ((Every(20), "ring_at_third_try"), [20, 40]),
     ],
 )
 @in_virtual_time

@@ -41,9 +41,8 @@ class Retry:
 
     def with_defaults(self, attempts: int, backoff: float) -> Retry:
         """Return this policy with these values in place of any that it leaves out."""
-        return dataclasses.replace(
-            self, attempts=self.attempts or attempts, backoff=self.backoff or backoff
-        )
+        backoff = backoff if self.backoff is None else self.backoff
+        return dataclasses.replace(self, attempts=self.attempts or attempts, backoff=backoff)
 
     def covers(self, error: BaseException) -> bool:
         """Return whether `on` names the exception or, in a group, one of its members."""
@@ -55,10 +54,10 @@ class Retry:
         """Return the seconds to wait after so many failed tries, or None if none is left."""
         if failures >= (self.attempts or DEFAULT_ATTEMPTS):
             return None
-        backoff = self.backoff or DEFAULT_BACKOFF
+        backoff = DEFAULT_BACKOFF if self.backoff is None else self.backoff
         return min(backoff * 2.0 ** min(failures - 1, 64), max(backoff, self.max_backoff))
 
 
 def _check_wait(name: str, seconds: object) -> None:
-    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise ValueError(f"{name} must be a positive number of seconds, got {seconds!r}")
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise ValueError(f"{name} must be a number of seconds, zero or more, got {seconds!r}")

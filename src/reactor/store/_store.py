@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
 
 from reactor._base.redefinition import is_redefinition
-from reactor.store._backends.base import FAILED, PAGE, RECORDS, REMINDERS, TELLS, ScannedRow
+from reactor.store._backends.base import FAILED, PAGE, RECORDS, ScannedRow
 from reactor.store._clock import StoreClock
 from reactor.store._commit import outboxes, procedures, savepoints, transactions
 from reactor.store._commit.asks import REPEATABLE_IN
@@ -28,7 +28,7 @@ from reactor.store._entities.actor import DurableActor
 from reactor.store._errors import StoreError, copy_of
 from reactor.store._expiry.expirer import Expirer
 from reactor.store._expiry.lifetimes import Lifetime
-from reactor.store._letters import failed, letter_rows
+from reactor.store._letters import failed, letter_listing
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.scheduler import LetterScheduler
 from reactor.store._storage import POSTGRESQL, Storage
@@ -168,14 +168,13 @@ class Store:
         low, high = scanned_range(prefix, start, stop, limit)
         return listing.states_between(self, schema, self._lifetime_of(cls), low, high, limit)
 
-    async def letters(self, cls: type[DurableActor[Any]]) -> AsyncIterator[Letter]:
-        """Yield the pending tells and reminders of the class's entities, then the failed ones."""
-        for kind in (TELLS, REMINDERS, FAILED):
-            table, start = f"{kind}:{cls._reactor_table}", b""
-            while rows := await self.call(self._page_of_letters, table, start):
-                for row in rows:
-                    yield letter_rows.letter_from(table, row)
-                start = rows[-1][0] + b"\0"
+    def letters(self, cls: type[DurableActor[Any]]) -> AsyncIterator[Letter]:
+        """Yield the pending tells and reminders of the class's entities, then the failed ones.
+
+        A letter that is set aside meanwhile may come twice, first as pending. One that is retried
+        meanwhile may come last.
+        """
+        return letter_listing.letters_of(self, cls._reactor_table)
 
     async def _page_of_letters(self, table: str, start: bytes) -> list[ScannedRow]:
         transaction = self._required("letters")
