@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from reactor import System
 from reactor.tasks import Job
+from reactor.testing._anyio_threads import AnyioThreads
 
 R = TypeVar("R")
 
@@ -49,17 +50,22 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
         self.systems: set[System] = set()  # the loop is not idle while their threads are busy
         self.busy_checks: set[Callable[[], bool]] = set()  # nor while one of these returns True
         self._now = 0.0
-        self._date = None if date is None else _timestamp_of(date)
-        # What `wall_time` adds: to virtual time, and otherwise to the real wall clock.
-        self._wall_offset = 0.0 if self._date is None else self._date - time.time()
         self._origin = time.monotonic()
         self._idle_waiters: list[asyncio.Future[None]] = []
         self._in_executor: set[object] = set()
+        self._anyio_threads = AnyioThreads()
         self._idle_deadlines: dict[asyncio.Future[None], float] = {}  # in real time
         selector = _Selector()
         selector.on_pass = self._cancel_overdue_waiters
         selector.would_block = self._would_block
         super().__init__(selector)
+        try:
+            self._date = None if date is None else _timestamp_of(date)
+        except ValueError:
+            self.close()
+            raise
+        # What `wall_time` adds: to virtual time, and otherwise to the real wall clock.
+        self._wall_offset = 0.0 if self._date is None else self._date - time.time()
         if virtual:
             self._freeze(0.0)
 
@@ -141,7 +147,7 @@ class IdleAwareLoop(asyncio.SelectorEventLoop):
     def _has_busy_threads(self) -> bool:
         if self._in_executor or any(system.busy_threads for system in self.systems):
             return True
-        return any(is_busy() for is_busy in self.busy_checks)
+        return any(is_busy() for is_busy in self.busy_checks) or self._anyio_threads.are_busy(self)
 
     async def shutdown_default_executor(self, *args: Any, **options: Any) -> None:
         """Shut the executor down as on any loop, after returning to real time."""
