@@ -3,11 +3,15 @@
 import asyncio
 import itertools
 import random
+from types import SimpleNamespace
 
+import numpy
 import pytest
 
 from reactor import Actor, ActorStopped, Deadlock, batch_handler, handler
 from reactor.testing import run_until_idle
+
+LARGE = bytes(16 * 2**20)
 
 both_orders = pytest.mark.parametrize("ordered", [True, False])
 
@@ -28,6 +32,9 @@ class Worker(Actor):
         if seconds < 0:
             raise ValueError(seconds)
         return seconds
+
+    def inflate(self, item):
+        return {"item": item, "data": LARGE}
 
     @handler(cancellable=True)
     async def sleep_cancellably(self, seconds):
@@ -181,6 +188,45 @@ async def test_a_stopped_pool_ends_a_map_that_returns_exceptions(system):
     await pool.stop()
     with pytest.raises(ActorStopped):
         await listed(pool.map(Worker.echo, itertools.count(), return_exceptions=True))
+
+
+@both_orders
+@both_sources
+async def test_a_map_draws_no_more_for_a_pool_that_has_stopped(system, ordered, source):
+    pool, drawn = system.pool(Worker, [], size=2), itertools.count()
+    await pool.stop()
+    with pytest.raises(ActorStopped):
+        await listed(pool.map(Worker.echo, source(drawn), ordered=ordered))
+    assert (next(drawn), system.dead_letters.count) == (1, 0)
+    assert await listed(pool.map(Worker.echo, source([]), ordered=ordered)) == []
+
+
+async def most_ahead(pool, method, item, source):
+    drawn, most, yielded = [], 0, 0
+    async for _ in pool.map(method, source(drawn.append(None) or item for _ in range(100))):
+        most, yielded = max(most, len(drawn) - yielded), yielded + 1
+    assert yielded == 100
+    return most
+
+
+@both_sources
+async def test_large_items_or_results_shrink_the_window(system, source):
+    pool = system.pool(Worker, [], size=2)
+    view = numpy.frombuffer(LARGE, "u1")[1:]
+    for item in (LARGE, view, ("name", LARGE), SimpleNamespace(data=LARGE), [LARGE[:4096]] * 4096):
+        assert await most_ahead(pool, Worker.echo, item, source) <= 4
+    assert await most_ahead(pool, Worker.inflate, 1, source) <= 8
+
+
+async def test_stop_async_iteration_does_not_end_a_map_in_silence(system):
+    def items():
+        yield 1
+        raise StopAsyncIteration
+
+    pool = system.pool(Worker, [], size=2)
+    for source in (items(), [1, StopAsyncIteration(), 3]):
+        with pytest.raises(RuntimeError, match="raised StopAsyncIteration"):
+            await listed(pool.map(Worker.echo, source))
 
 
 async def test_a_map_fills_batches_and_is_never_shed(system, clock):

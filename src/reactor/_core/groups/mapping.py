@@ -9,7 +9,7 @@ may block. An async source has a Task of its own, the *feeder*, so that no resul
 | State of a `MapRun` | Meaning |
 |---|---|
 | `DRAWING` | the source may have more |
-| `DRAINING` | the source has ended or failed; its error follows the outstanding results |
+| `DRAINING` | the source has ended or failed, or the pool has stopped; any error comes last |
 | `CLOSED` | every outstanding ask has been withdrawn |
 
 Only the reader's event loop may use a run. Nothing refers to the `PoolResults` but the reader, so
@@ -27,9 +27,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from reactor._base.errors import ActorStopped
-from reactor._core.actors.handlers import Handler
 from reactor._core.groups.broadcast import withdraw
-from reactor._core.messaging.mailbox import Mailbox
+from reactor._core.groups.map_window import Window
 from reactor._core.messaging.message import ReplyCore
 
 if TYPE_CHECKING:
@@ -37,10 +36,7 @@ if TYPE_CHECKING:
 
 R_co = TypeVar("R_co", covariant=True)
 
-ITEMS_PER_MEMBER = 16  # enough that one slow item among ordinary ones leaves no member idle
-REENTRANT_ITEMS_PER_MEMBER = 128
-WORK_AHEAD = 0.025  # seconds; quick items get a window that holds this much work
-MAX_AHEAD = 1_000_000
+WEIGH_EVERY = 13  # items, and results; a prime, so that it keeps in step with few patterns
 SLICE = 1e-3  # seconds of drawing, after which the loop runs and so sends what was drawn
 LONGEST_POLL = 5e-3  # seconds
 
@@ -54,37 +50,6 @@ class RunState(enum.Enum):
 DRAWING, DRAINING, CLOSED = RunState
 
 
-class Window:
-    """How many items may be outstanding: enough to keep every member busy, and no more.
-
-    By default it leaves half of the pool's mailbox to other senders.
-    """
-
-    def __init__(self, mailbox: Mailbox, size: int, handler: Handler, ahead: int | None) -> None:
-        if ahead is None:
-            at_once = size * (handler.batch_limit or 1)
-            each = REENTRANT_ITEMS_PER_MEMBER if handler.reentrant else ITEMS_PER_MEMBER
-            share = mailbox.bound() // 2
-            # A mailbox that sheds must hold them all, as they are queued before any begins.
-            self.most = share + at_once if mailbox.shedding_below() is None else max(share, 1)
-            self.least = min(max(size * each, 2 * at_once), self.most)
-        elif type(ahead) is int and 1 <= ahead <= MAX_AHEAD:
-            self.least = self.most = ahead
-        else:
-            raise ValueError(f"ahead must be an integer from 1 to {MAX_AHEAD}, got {ahead!r}")
-        self.size = self.least
-        self.measured_at = monotonic()
-        self.yielded = 0  # results, up to `measured_at`
-
-    def adjust(self, yielded: int, now: float) -> None:
-        """Follow the rate of results. `yielded` is their number since the start."""
-        count, seconds = yielded - self.yielded, now - self.measured_at
-        if count >= self.size or seconds > WORK_AHEAD:
-            wanted = int(count * WORK_AHEAD / max(seconds, 1e-6))
-            self.size = max(self.least, min(wanted, 2 * self.size, self.most))
-            self.yielded, self.measured_at = yielded, now
-
-
 class MapRun:
     """One call of `map`, with its results in the order of the items."""
 
@@ -96,6 +61,7 @@ class MapRun:
         window: Window,
     ) -> None:
         self.pool = pool
+        self.home = pool._home
         self.method = method
         self.window = window
         self.plain_source = None if isinstance(source, AsyncIterator) else source
@@ -112,10 +78,15 @@ class MapRun:
     # Drawing
 
     def ask(self, item: object) -> None:
+        if self.home.stopping:  # each further item would only be a dead letter
+            self.end_source(self.home.stopped_error())
+            return
+        if self.drawn % WEIGH_EVERY == 0:
+            self.window.weigh_item(item)
         try:
             reply: Any = self.pool.ask(self.method, item)
         except Exception as error:  # the item cannot be sent, which is that item's outcome
-            reply = ReplyCore(self.pool._home.thread)
+            reply = ReplyCore(self.home.thread)
             reply.give_up(error)
         reply.is_quiet = True
         self.drawn += 1
@@ -134,10 +105,10 @@ class MapRun:
     async def draw(self, source: Iterator[object]) -> None:
         """Draw from a plain source until the window is full, or for one slice of time."""
         now = monotonic()
-        self.window.adjust(self.yielded, now)
+        self.window.follow_rate(self.yielded, now)
         before, end = now, now + SLICE
         try:
-            while now < end and self.has_room():
+            while now < end and self.state is DRAWING and self.has_room():
                 self.ask(next(source))
                 before, now = now, monotonic()
         except StopIteration:
@@ -177,6 +148,8 @@ class MapRun:
             if self.state is CLOSED:  # the source has swallowed the cancellation
                 return
             self.ask(item)
+            if self.state is DRAINING:
+                return
             if self.reader_wakeup is not None and self.replies:
                 self.wake_reader()
             now = monotonic()
@@ -185,7 +158,7 @@ class MapRun:
             while not self.has_room():
                 self.feeder_wakeup = asyncio.get_running_loop().create_future()
                 await self.feeder_wakeup
-                self.window.adjust(self.yielded, monotonic())
+                self.window.follow_rate(self.yielded, monotonic())
 
     async def share_loop(self, now: float) -> None:
         if now >= self.slice_end:
@@ -226,11 +199,15 @@ class MapRun:
 
     def take(self) -> ReplyCore:
         """Remove the first of `replies`, which frees its place in the window."""
+        reply = self.replies.popleft()
+        if self.yielded % WEIGH_EVERY == 0:
+            has_failed = reply.cancelled() or reply.exception() is not None
+            self.window.weigh_result(None if has_failed else reply.outcome())
         self.yielded += 1
         if self.feeder_wakeup is not None and self.needs_items():
             _wake(self.feeder_wakeup)
             self.feeder_wakeup = None
-        return self.replies.popleft()
+        return reply
 
     def wake_reader(self) -> None:
         if self.reader_wakeup is not None:
@@ -310,10 +287,11 @@ class PoolResults(AsyncIterator[R_co]):
             result: R_co = run.take().outcome()
         except Exception as error:
             # Each further item would fail too if the pool has stopped, and they may never end.
-            is_final = isinstance(error, ActorStopped) and run.pool._home.stopping
+            is_final = isinstance(error, ActorStopped) and run.home.stopping
             if self._return_exceptions and not is_final:
                 return error  # type: ignore[return-value]
             await self.aclose()
+            _refuse_false_end(error)
             raise
         return result
 
@@ -331,6 +309,7 @@ class PoolResults(AsyncIterator[R_co]):
         error = None if run.state is CLOSED else run.source_error
         run.source_error = None
         run.close()
+        _refuse_false_end(error)
         raise StopAsyncIteration if error is None else error
 
     async def aclose(self) -> None:
@@ -354,6 +333,11 @@ class PoolResults(AsyncIterator[R_co]):
             raise TypeError("map gives its results one by one: use `async for`")
 
         __await__ = __iter__
+
+
+def _refuse_false_end(error: BaseException | None) -> None:
+    if isinstance(error, StopAsyncIteration):  # `async for` would take it for the end of the items
+        raise RuntimeError("a map's handler or source raised StopAsyncIteration") from error
 
 
 def _already_read() -> RuntimeError:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar,
 
 from reactor._base.keywords import without_partial
 from reactor._core.groups import broadcast
-from reactor._core.groups.mapping import MapRun, PoolResults, UnorderedMapRun, Window
+from reactor._core.groups.map_window import Window
+from reactor._core.groups.mapping import MapRun, PoolResults, UnorderedMapRun
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.refcore import adopt_methods
 
