@@ -6,6 +6,7 @@ import itertools
 import pickle
 import random
 import threading
+import time
 
 import anyio
 import pytest
@@ -204,6 +205,38 @@ async def test_fast_streams_starve_neither_the_mailbox_nor_the_loop_nor_each_oth
     for reader in readers:
         reader.cancel()
     await asyncio.wait(readers)
+
+
+async def test_streams_that_wait_for_their_turns_do_not_fill_the_mailbox(system):
+    source, seen = system.spawn(Source, log := [], mailbox=3), [0] * 12
+
+    async def read(index):
+        async for seen[index] in source.stream(Source.count):
+            pass
+
+    readers = [asyncio.create_task(read(index)) for index in range(len(seen))]
+    await until(lambda: min(seen) > 0)
+    for number in range(20):
+        source.tell(Source.note, number)
+        await source.ask(Source.call, len, "")
+    assert log == list(range(20))
+    furthest = max(seen)
+    await until(lambda: min(seen) > furthest)
+    for reader in readers:
+        reader.cancel()
+    await asyncio.wait(readers)
+
+
+async def test_a_slow_stretch_after_quick_ones_lets_the_loop_run(system):
+    def slowing(actor):
+        yield from range(100)
+        for _ in range(3):
+            asyncio.get_running_loop().call_soon(actor.log.append, "loop")
+            time.sleep(0.02)
+            yield actor.log.append("stretch")
+
+    await collect(system.spawn(Source, log := []).stream(Source.items, slowing))
+    assert log == ["stretch", "loop"] * 3
 
 
 @pytest.mark.parametrize("size", [None, 1], ids=["actor", "pool"])

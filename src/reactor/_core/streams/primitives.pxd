@@ -1,12 +1,7 @@
 cdef extern from *:
     """
-    /* What an async generator gives for a `yield`, as opposed to an `await`. CPython does not
-       publish this layout, so it is used only on the versions that the tests run on. */
-    typedef struct {
-        PyObject_HEAD
-        PyObject *value;
-    } reactor_wrapped_value;
-
+    /* CPython does not document what sending to an async generator gives. So that is done only on
+       the versions that the tests run on, and later ones take the ordinary way. */
     static inline int reactor_can_resume(PyObject *generator) {
     #if PY_VERSION_HEX < 0x030F0000
         return PyAsyncGen_CheckExact(generator) && Py_TYPE(generator)->tp_as_async->am_send;
@@ -15,6 +10,7 @@ cdef extern from *:
     #endif
     }
 
+    /* Whether the generator has given this for a `yield`, as opposed to an `await`. */
     static inline int reactor_is_wrapped_value(PyObject *value) {
         static PyTypeObject *cache;  /* threads that race store the same pointer */
         PyTypeObject *type = Py_TYPE(value);
@@ -25,6 +21,11 @@ cdef extern from *:
         return 1;
     }
 
+    static int reactor_note_referent(PyObject *referent, void *found) {
+        *(PyObject **)found = referent;
+        return 0;
+    }
+
     static inline PyObject *reactor_resume(PyObject *generator, PyObject *awaited, PyObject *end) {
         PyObject *given, *item;
         PySendResult result = PyIter_Send(generator, Py_None, &given);
@@ -32,7 +33,8 @@ cdef extern from *:
         if (result == PYGEN_RETURN) {
             item = end;
         } else if (reactor_is_wrapped_value(given)) {
-            item = ((reactor_wrapped_value *)given)->value;
+            /* The item is the wrapper's one referent. Its layout is private, and is not used. */
+            Py_TYPE(given)->tp_traverse(given, reactor_note_referent, &item);
         } else {
             return PyList_SetItem(awaited, 0, given) < 0 ? NULL : Py_NewRef(awaited);
         }

@@ -3,12 +3,12 @@ cimport cython
 from reactor._core.scheduling cimport primitives
 from reactor._core.streams cimport primitives as generators
 from reactor._core.actors.actor_cell cimport ActorCell, GroupCell
-from reactor._core.actors.handlers cimport Handler
 from reactor._core.messaging.mailbox cimport Mailbox
 from reactor._core.messaging.message cimport Message, ReplyCore
 from reactor._core.scheduling.meter cimport MethodMeter
 from reactor._core.scheduling.scheduler cimport ActorThread
 from reactor._core.streams.receiver cimport ItemReceiver
+from reactor._core.streams.turns cimport TurnQueue
 
 cdef int PRODUCING, AWAITS_ROOM, AWAITS_TURN, RESUMING, CLOSING, RUNNING
 cdef Py_ssize_t WINDOW, ITEM_BYTES
@@ -23,9 +23,11 @@ cdef class OpenStreams:
     cdef ActorCell cell
     cdef readonly dict producers
     cdef object urgent
+    cdef dict queues
 
     @cython.locals(producer=StreamProducer)
     cpdef end_all(self)
+    cdef TurnQueue queue_at(self, priority)
     @cython.locals(producer=StreamProducer)
     cpdef bint give_turn(self) except -1
 

@@ -12,7 +12,7 @@ generator is always among those, and so never waits for a turn.
 | `RESUMING` | yes | `PRODUCING`, when the Task has woken |
 | `CLOSING` | yes | nothing. The generator's cleanup runs, and is not cancelled |
 
-A turn normally waits in the mailbox, behind the messages that came earlier. A generator that has
+A turn normally waits in a `TurnQueue`, behind the messages that came earlier. A generator that has
 been cancelled goes ahead of them, through `OpenStreams.give_turn`. That also works while a stop, a
 restart or a move keeps the mailbox from being read.
 
@@ -27,19 +27,17 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Iterator
-from functools import cache
 from typing import TYPE_CHECKING
 
 from reactor._base.errors import ActorStopped, MailboxFull
 from reactor._core.actors.actor_cell import ActorCell, GroupCell
-from reactor._core.actors.handlers import Handler
-from reactor._core.actors.options import handler
 from reactor._core.actors.states import RUNNING
 from reactor._core.actors.supervision_state import supervision_of
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.scheduling import calls, primitives
 from reactor._core.streams import primitives as generators
 from reactor._core.streams.stepping import finish_step
+from reactor._core.streams.turns import TurnQueue
 
 if TYPE_CHECKING:
     from reactor._core.scheduling.meter import MethodMeter
@@ -61,12 +59,17 @@ class OpenStreams:
         self.cell = cell
         self.producers: dict[StreamProducer, None] = {}
         self.urgent: deque[StreamProducer] = deque()  # their turns go ahead of the mailbox
+        self.queues: dict[int, TurnQueue] = {}  # by priority; each has one notice in the mailbox
 
     def end_all(self) -> None:
         """Fail every stream, because the instance is about to retire."""
         producer: StreamProducer
         for producer in list(self.producers):
             producer.fail(retiring_error(self.cell))
+        self.queues.clear()
+
+    def queue_at(self, priority: int) -> TurnQueue:
+        return self.queues.get(priority) or TurnQueue(self.cell, self.queues, priority)
 
     def give_turn(self) -> bool:
         """Give the free actor to a cancelled generator. Return False if none is waiting."""
@@ -122,11 +125,7 @@ class StreamProducer:
     def put(self, item: object) -> bool:
         """Take an item. Return whether the generator may go on without letting go of the actor."""
         self.add(self.receiver.pack(item) if self.receiver.packs else item)
-        if self.room <= 0 or self.should_give_way():
-            return False
-        if not self.is_flush_due:  # the next stretch may suspend, and the item must not wait for it
-            self.flush_soon()
-        return True
+        return self.room > 0 and not self.should_give_way()
 
     def fill(self, items: Iterator[object]) -> bool:
         """Run a plain generator until it must let go. Return whether it has ended."""
@@ -148,6 +147,7 @@ class StreamProducer:
         Return None if it must let go, or else what to await at once for its next item.
         """
         if not generators.can_resume(items):
+            self.flush_soon()
             return anext(items)
         awaited: list[object] = [None]
         while True:
@@ -155,6 +155,7 @@ class StreamProducer:
             if item is END:
                 return anext(items)  # which reports the end
             if item is awaited:
+                self.flush_soon()
                 return finish_step(anext(items), awaited[0])
             if not self.put(item):
                 return None
@@ -172,8 +173,7 @@ class StreamProducer:
 
     def add_posted(self, payload: object) -> None:
         self.add(payload)
-        if not self.is_flush_due:
-            self.flush_soon()
+        self.flush_soon()
 
     def add(self, payload: object) -> None:
         weight = self.weight_of(payload)
@@ -196,11 +196,14 @@ class StreamProducer:
             return False
         if self.shared_mailbox is not None and self.shared_mailbox.size:
             return True
-        return self.cell.mailbox.size > 0 or self.cell.step_due
+        # Other streams can wait for the end of the slice. Turns of one item would be far slower.
+        return self.cell.mailbox.size > len(self.streams.queues) or self.cell.step_due
 
     def flush_soon(self) -> None:
-        self.is_flush_due = True
-        self.thread.call_soon(self.flush_when_due, context=self.thread.context)
+        """Have the loop send the batch, which must not wait for a stretch that suspends."""
+        if self.batch and not self.is_flush_due:
+            self.is_flush_due = True
+            self.thread.call_soon(self.flush_when_due, context=self.thread.context)
 
     def flush_when_due(self) -> None:
         self.is_flush_due = False
@@ -251,7 +254,7 @@ class StreamProducer:
         if is_free or not self.is_exclusive:
             self.take_turn()
             return
-        cell.notify(turn_notice(self.turn_priority()), (), ask.context, self.claim_turn, None)
+        self.streams.queue_at(self.turn_priority()).add(self.claim_turn)
         turn = self.turn = ask.awaiting = ReplyCore(self.thread)
         turn.handler, turn.recipient, turn.waited_at = ask.handler, cell, primitives.now()
         turn.subscribe(self.on_deadlock)
@@ -268,10 +271,11 @@ class StreamProducer:
         return priority
 
     def claim_turn(self) -> bool:
-        """Take the turn whose notice has left the mailbox. The notice itself is never handled."""
-        if self.state == AWAITS_TURN and not self.cell.busy:
-            self.take_turn()
-        return False
+        """Take the turn that a `TurnQueue` offers. Return False if `hurry` has got one already."""
+        if self.state != AWAITS_TURN:
+            return False
+        self.take_turn()
+        return True
 
     def on_deadlock(self) -> None:
         if self.turn is not None and self.turn.done():
@@ -357,12 +361,6 @@ def admit_stream(cell: ActorCell) -> OpenStreams:
     if len(streams.producers) >= MAX_STREAMS:
         raise MailboxFull(f"{cell} has {MAX_STREAMS} open streams, and takes no more")
     return streams
-
-
-@cache
-def turn_notice(priority: int) -> Handler:
-    """Return the handler of a notice that waits for a turn. It is never called."""
-    return Handler("the turn of a stream", handler(priority=priority)(lambda: None))
 
 
 def retiring_error(cell: ActorCell) -> ActorStopped:

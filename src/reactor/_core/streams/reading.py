@@ -167,8 +167,10 @@ class AsyncStreamIterator(StreamIterator[T_co]):
         return self
 
     async def __anext__(self) -> T_co:
-        for item in self._items:  # quicker than `next`, or than popping from a deque
-            return item
+        try:  # quicker than a `for`, or than popping from a deque
+            return next(self._items)
+        except StopIteration:
+            pass
         item = await anext(self._stream)
         self._items = self._stream._items
         return item
