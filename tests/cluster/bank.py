@@ -19,8 +19,8 @@ from reactor.cluster import Cluster, ClusterError, Unavailable
 from reactor.locks import LockLost
 from reactor.store import DurableActor, StoreError
 
-KEYS = range(12)
-TILLS = range(4)
+KEYS = range(10)
+TILLS = range(2000, 2004)  # ledgers that are asked only through `once`
 REMIND_EVERY = 10
 PACE = 0.03
 
@@ -62,14 +62,7 @@ class Ledger(DurableActor[Books]):
         if count != self.state.count:
             self.state.faults.append(f"{count} came in place of {self.state.count}")
 
-    def books(self) -> Books:
-        return self.state
-
-
-class Till(DurableActor[Books]):
-    """Is asked only through `once`, and each ask is repeated until it has an answer."""
-
-    def deposit(self, client: str, number: int) -> int:
+    def pay(self, client: str, number: int) -> int:
         books = self.state
         if number != books.applied.get(client, 0):
             books.faults.append(f"{client} {number} came again, or one before it was lost")
@@ -108,16 +101,16 @@ async def serve(system, history):
             await asyncio.sleep(PACE)
 
     async def keep_paying(key):
-        till = system.entities(Till)[key]
+        till = system.entities(Ledger)[key]
         for number in itertools.count():
             answers = []
             while len(answers) <= number % 2:  # every other call is repeated even so
                 sent, outcome, once = time.monotonic(), "done", till.once((client, number))
                 try:
-                    answers.append(await once.ask(Till.deposit, client, number))
+                    answers.append(await once.ask(Ledger.pay, client, number))
                 except (ActorStopped, StoreError) as error:
                     outcome = repr(error)
-                record("ask", "Till", key, client, sent, time.monotonic(), outcome, None, number)
+                record("ask", "Ledger", key, client, sent, time.monotonic(), outcome, None, number)
                 await asyncio.sleep(PACE)
             assert set(answers) == {number}
 
@@ -133,7 +126,7 @@ async def serve(system, history):
             except (LockLost, ClusterError):
                 await asyncio.sleep(PACE)
 
-    for cls in (Account, Ledger, Seat, Till):
+    for cls in (Account, Ledger, Seat):
         system.entities(cls)
     print(client, flush=True)
     asking = [keep_asking(cls, key) for cls in (Account, Seat) for key in KEYS]

@@ -19,7 +19,7 @@ import psutil
 
 from reactor import System
 from tests.cluster import bank as cluster_bank
-from tests.cluster.bank import KEYS, REMIND_EVERY, TILLS, Account, Ledger, Seat, Till
+from tests.cluster.bank import KEYS, REMIND_EVERY, TILLS, Account, Ledger, Seat
 from tests.support.etcd_server import free_ports
 
 Ask = namedtuple("Ask", "cls key client sent ended outcome life count")
@@ -110,7 +110,7 @@ class Trial:
         self.path.touch()
         self.history, self.stub = self.path.open("rb"), b""
         self.system = await System(cluster=self.cluster, store=self.store).__aenter__()
-        for cls in (Account, Ledger, Seat, Till):
+        for cls in (Account, Ledger, Seat):
             self.system.entities(cls)
         return self
 
@@ -244,9 +244,9 @@ class Trial:
                 check_account(self.asks_to("Account", key), books)
                 check_one_at_a_time(self.asks_to("Seat", key))
             for key in TILLS:
-                books = await system.entities(Till)[key].ask(Till.books)
+                books = await ledgers[key].ask(Ledger.books)
                 assert books.faults == []
-                for ask in self.asks_to("Till", key):
+                for ask in self.asks_to("Ledger", key):
                     assert ask.outcome != "done" or ask.count < books.applied[ask.client]
         check_mutex(self.holds)
 
