@@ -17,7 +17,7 @@ import pytest
 from reactor import Deadlock, System, batch_handler, handler
 from reactor.store import DurableActor, StoreError, TokenReused
 from reactor.testing import Clock, EntityProbe
-from tests.cluster.support import cluster_of, key_on
+from tests.cluster.support import cluster_of, keys_on
 from tests.store.support import Conflicts, SqliteDatabase, delivered, failures
 from tests.store.virtual import DAY, in_virtual_time
 
@@ -247,10 +247,15 @@ async def test_an_ask_is_sent_again_when_its_worker_dies(tmp_path, logs):
 
 
 async def test_a_deadlock_through_once_is_found_across_nodes(etcd, server):
-    async with cluster_of(etcd, 2, Till, store=server.url) as nodes:
-        a, b = (key_on(node, Till) for node in nodes)
-        with pytest.raises(Deadlock):
-            await nodes[0].entities(Till)[a].ask(Till.ask_next, [b, a])
+    def key_on_thread(node, thread):
+        keys = keys_on(node, Till)
+        return next(key for key in keys if node.cluster.shard_of(key) % 2 == thread)
+
+    async with cluster_of(etcd, 2, Till, store=server.url, threads=2) as nodes:
+        for thread in range(2):
+            a, b = (key_on_thread(node, thread) for node in nodes)
+            with pytest.raises(Deadlock, match=r"ask_next.* -> ask_next.* -> ask_next"):
+                await nodes[0].entities(Till)[a].ask(Till.ask_next, [b, a])
 
 
 async def test_a_probe_records_a_call_through_once_as_the_call_itself():

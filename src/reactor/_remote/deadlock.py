@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from reactor._base.errors import ActorStopped, Deadlock
 from reactor._core.messaging import deadlock
 from reactor._core.messaging.message import ReplyCore
+from reactor._core.messaging.once import is_awaited_by_handler
 from reactor._core.scheduling import calls
 from reactor._remote.peer import Peer
 from reactor._remote.proxy import Proxy
@@ -96,7 +97,7 @@ class DeadlockDetector:
                 for proxy in peer.flows.values()
                 for each in proxy.supervision_state.waiters or ()
             ]
-        return [reply for reply in replies if reply.sender is not None]
+        return [reply for reply in replies if is_awaited_by_handler(reply)]
 
     async def check_waits(self, replies: list[ReplyCore]) -> None:
         """Survey twice from these replies, and break each cycle that both surveys contain."""
@@ -124,11 +125,11 @@ class DeadlockDetector:
         if not crossings or max(crossings)[0] != self.node.name:
             return
         _, _, _, number = served = graph[max(crossings)].nodes[0]
-        start = cycle.index(max(crossings)) - 1  # the handler that waits
+        start = cycle.index(max(crossings))
         labels = [graph[name].label for name in cycle[start:] + cycle[:start] if graph[name].label]
         for reply in self.waits_behind(self.node.peer(served[0]), number):
             if self.name_of_reply(reply) == max(crossings):
-                reply.give_up(Deadlock(" -> ".join([*labels, labels[0]])))
+                reply.give_up(Deadlock(" -> ".join([labels[-1], *labels])))
 
     def waits_behind(self, peer: Peer, number: int) -> list[ReplyCore]:
         """Return the local replies that wait for the ask or stop that was sent under

@@ -20,6 +20,7 @@ from typing import Any, Literal, NamedTuple
 from reactor._base.errors import Deadlock
 from reactor._core.messaging import deadlock
 from reactor._core.messaging.message import Message, Recipient, ReplyCore, describe_handler
+from reactor._core.messaging.once import latest_attempt
 from reactor._core.scheduling import calls
 from reactor._core.scheduling.scheduler import ActorThread
 
@@ -148,6 +149,8 @@ def describe(node: WaitNode) -> WaitEdges:
         cell = deadlock.pending_recipient(subject)
         if cell is None:
             return WaitEdges()
+        if (attempt := latest_attempt(subject)) is not subject:
+            return WaitEdges((WaitNode(thread, attempt, True),))
     handlers, all_of_them = deadlock.blockers_at(cell, subject)
     nodes = [WaitNode(thread, handler) for handler in handlers]
     nodes += [WaitNode(other.thread, reply, other) for reply, other in cell.delegates(subject)]

@@ -16,9 +16,7 @@ cdef class OnceCore:
 
 cdef class Resender(Recipient):
     cdef object extension, send, context
-    cdef ReplyCore attempt
-    cdef readonly ReplyCore reply
-    cdef Message waiter
+    cdef readonly ReplyCore attempt, reply
     cdef Py_ssize_t losses, resends
 
     cdef prepare_reply(self, ReplyCore reply, ReplyCore first)

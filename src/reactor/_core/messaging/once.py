@@ -3,6 +3,7 @@
 The class's `Extension` turns each call into a message that takes effect only once. An ask to
 another process gets a reply of its own, whose recipient is a `Resender`. That has one *attempt*
 under way at a time, or is pausing before the next, and ends the reply with the last one's outcome.
+It is the `sender` of that attempt, so a search for deadlocks can go from either reply to the other.
 
 A `Resender` belongs to its reply's thread from `follow` on. Any thread may use a `OnceCore`.
 """
@@ -91,7 +92,6 @@ class Resender(Recipient):
         self.send = send
         self.context = copy_context()
         self.attempt = first
-        self.waiter: Message | None = None  # the handler that awaits the reply, if one does
         self.losses = self.resends = 0
         self.reply = ReplyCore(first.thread)
         self.prepare_reply(self.reply, first)
@@ -107,6 +107,7 @@ class Resender(Recipient):
         return "an entity" if self.attempt.recipient is None else repr(self.attempt.recipient)
 
     def follow(self) -> None:
+        self.attempt.sender = self
         self.attempt.subscribe(self.on_attempt_end)
 
     def on_attempt_end(self) -> None:
@@ -153,10 +154,8 @@ class Resender(Recipient):
             self.give_error()
             self.forget()
             return
-        earlier, self.attempt = self.attempt, again
+        self.attempt = again
         self.attempt.deadline = self.reply.deadline
-        if self.waiter is not None and self.waiter.awaiting is earlier:
-            again.note_waiter(self.waiter)
         self.follow()
 
     def give_error(self) -> None:
@@ -166,8 +165,8 @@ class Resender(Recipient):
             self.reply.fail(self.attempt.claim_error())
 
     def forget(self) -> None:
-        """Break the cycle with the reply, which is over."""
-        self.reply.recipient = self.waiter = None
+        """Break the cycles with the reply and the attempt, which are over."""
+        self.reply.recipient = self.attempt.sender = None
 
     # The `Recipient` interface
 
@@ -184,7 +183,18 @@ class Resender(Recipient):
         return False
 
     def check_for_deadlock(self, waiter: Message) -> None:
-        """Have the handler wait for the attempt, which the search for deadlocks can follow."""
-        self.waiter = waiter
-        waiter.awaiting = self.attempt
-        self.attempt.note_waiter(waiter)
+        """Do nothing, as `_remote.deadlock` checks the attempt if it lasts."""
+
+
+def latest_attempt(reply: ReplyCore) -> ReplyCore:
+    """Return the ask that has been sent for the reply: itself, unless it has a `Resender`."""
+    recipient = reply.recipient
+    return recipient.attempt if isinstance(recipient, Resender) else reply
+
+
+def is_awaited_by_handler(reply: ReplyCore) -> bool:
+    """Whether a handler has waited for the reply, or for the ask of which it is an attempt."""
+    if isinstance(reply.sender, Resender):
+        resender: Resender = reply.sender
+        return resender.reply.sender is not None
+    return reply.sender is not None

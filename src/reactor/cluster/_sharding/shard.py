@@ -30,6 +30,7 @@ from reactor._core.actors.cell import Cell
 from reactor._core.actors.states import RUNNING, STARTING
 from reactor._core.groups.entity_group import EntityGroup, has_more_than_state
 from reactor._core.messaging.message import Message, ReplyCore
+from reactor._core.messaging.once import latest_attempt
 from reactor._core.scheduling import calls, primitives
 from reactor._remote.inbound import MOVED, RemoteTell
 from reactor._remote.proxy import Proxy, give_back_queued
@@ -136,7 +137,7 @@ class Shard(EntityGroup):
 
     def is_for(self, ask: ReplyCore, key: object) -> bool:
         """Whether an ask that this node has sent is addressed to this class's entity for `key`."""
-        proxy = ask.recipient
+        proxy = latest_attempt(ask).recipient
         if not isinstance(proxy, Proxy) or ask.is_stop or proxy.name != key:
             return False
         return proxy.group is not None and proxy.group.cluster_name() == self.cluster_name()
