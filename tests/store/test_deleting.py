@@ -11,7 +11,7 @@ import pytest
 from reactor.cli._store import subcommands
 from reactor.store import BadRecord, DurableActor, ResultDeleted
 from reactor.testing import Clock, run_until_idle
-from tests.cluster.support import cluster_of
+from tests.cluster.support import cluster_of, key_on
 from tests.store.nodes import ALL, BOTH, opened, take
 from tests.store.support import Conflicts, SqliteDatabase, letters, until
 from tests.store.virtual import DAY, in_virtual_time
@@ -80,6 +80,11 @@ class Session(User, expire_after=HOUR):
 
 class Brief(User, expire_after=0.05):
     pass
+
+
+class Staying(User, expire_after=0.2):
+    def on_start(self):
+        self.after(DAY, User.name)  # a timer keeps it on its node when its shard moves
 
 
 async def all_rows(db):
@@ -359,4 +364,29 @@ async def test_a_cluster_clears_lists_and_expires_on_every_node(etcd, server):
             await first.entities(User)[key].ask(User.rename, "x")
         assert await keys_of(second, User) == [*range(12)]
         await asyncio.gather(*(second.entities(User)[key].ask(User.leave) for key in range(12)))
+        await until(lambda: all_rows(server), [])
+
+
+async def test_a_new_owner_leaves_the_expiry_of_an_awake_entity_to_its_node(etcd, server):
+    gate, began = asyncio.Event(), asyncio.Semaphore(0)
+
+    class Slow(Staying):
+        async def rename_later(self) -> None:
+            began.release()
+            await gate.wait()
+            self.state.name = "later"
+
+    async with cluster_of(etcd, 1, Slow, store=server.url) as nodes:
+        replies = []
+        for entity in [nodes[0].entities(Slow)[key] for key in range(12)]:
+            entity.tell(User.rename, "x")
+            replies.append(entity.ask(Slow.rename_later))
+            await began.acquire()
+        [second] = await nodes.start()
+        # Once a younger row has gone, the new owner has looked at the older ones.
+        await second.entities(Slow)[key_on(second, Slow)].ask(User.rename, "youngest")
+        while any(b"youngest" in data for _, data in await all_rows(server)):
+            await asyncio.sleep(0.02)
+        gate.set()
+        await asyncio.gather(*replies)
         await until(lambda: all_rows(server), [])

@@ -82,6 +82,21 @@ class Membership:
         owner = calls.wait_for_call(node.thread, partial(node.view.owner, name, self.shard_of(key)))
         return owner and owner.node
 
+    def is_sole_host(self, cls: type, key: Hashable) -> bool:
+        """Whether this is the only node on which the key's entity can be awake now.
+
+        That is the shard's owner, except while the shard moves: an entity that has stayed on the
+        former owner belongs to that node, and for a moment a key may belong to none.
+        """
+        node, name = self._joined(), extension_of(cls).cluster_name(cls)
+
+        def check() -> bool:
+            manager = node.managers.get(name)
+            claim = None if manager is None else manager.claims.get(self.shard_of(key))
+            return claim is not None and claim.is_sole_host(key)
+
+        return calls.wait_for_call(node.thread, check)
+
     def settled(self, nodes: int = 1) -> Reply[None]:
         """Wait until the cluster has settled with at least `nodes` nodes.
 

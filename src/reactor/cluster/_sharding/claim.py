@@ -257,6 +257,24 @@ class ShardClaim:
 
     # Admitting keys
 
+    def is_sole_host(self, key: object) -> bool:
+        """Whether no other node can have the key's entity awake.
+
+        A later owner learns that it may start the entity only from this thread, and after all that
+        has been committed here by then is stored. So a commit made before the next `await` is safe.
+        """
+        if self.is_closed:
+            cell = self.shard.entities.get(key)  # one lookup, which any thread may make
+            return cell is not None and cell not in self.shard.unadmitted and self.was_fenced
+        return self.may_admit(key)
+
+    def may_admit(self, key: object) -> bool:
+        """Whether the store is fenced, and no former owner may have the key."""
+        if self.fence is None:
+            return False
+        # A list, not `any`: `may_have` must send its request to every former owner.
+        return not [former for former in self.former_owners.values() if former.may_have(key)]
+
     def request_admission(self, key: object, then: Callable[[], object]) -> None:
         """Call `then` once the key's entity may start here. Never call it if the shard closes."""
         if not self.is_closed:
@@ -268,9 +286,5 @@ class ShardClaim:
             self.try_admit(key)
 
     def try_admit(self, key: object) -> None:
-        """Admit a waiting key unless the fence is missing or a former owner may have it."""
-        if self.fence is None or key not in self.admissions:
-            return
-        # A list, not `any`: `may_have` must send its request to every former owner.
-        if not [former for former in self.former_owners.values() if former.may_have(key)]:
+        if key in self.admissions and self.may_admit(key):
             self.admissions.pop(key)()

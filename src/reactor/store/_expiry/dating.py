@@ -15,7 +15,7 @@ from reactor.store._backends.base import ANY, BOOKMARKS, PAGE, Change
 from reactor.store._backends.paging import page_end
 from reactor.store._commit.waiters import CommitWaiters
 from reactor.store._errors import Fenced
-from reactor.store._expiry.passes import Owned, StatePasses
+from reactor.store._expiry.passes import StatePasses
 from reactor.store._tables import key_encoding
 from reactor.store._tables.key_encoding import PAST
 from reactor.store._tables.key_ranges import rows_joined_to
@@ -31,7 +31,8 @@ PAGES_BETWEEN_BOOKMARKS = 64
 async def date_rows(passes: StatePasses, claims: list[OwnedShard], is_sole_writer: bool) -> None:
     """Walk the rest of the table for these shards or, in a lone program, for all keys.
 
-    The bookmarks move only if `is_sole_writer`: a former owner may still write undated rows.
+    The bookmarks move only if `is_sole_writer`: a former owner may still write undated rows. They
+    stop moving once a row has been left to another node.
     """
     engine, table, cluster = passes.engine, f"{BOOKMARKS}:{passes.name}", passes.store._cluster
     keys, by_shard = [WHOLE], {claim.shard: claim for claim in claims}
@@ -47,13 +48,12 @@ async def date_rows(passes: StatePasses, claims: list[OwnedShard], is_sole_write
         page = await engine.scan(passes.table, start, PAST, PAGE, None)
         start, pages = page_end(page, PAST, PAGE), pages + 1
         undated = [row[0] for row in page if row[4] is None]
-        ours: Owned = dict.fromkeys(undated)
         if engine.claims is not None:
-            shards = zip(undated, map(engine.claims.shard_at, undated), strict=True)
-            ours = {key: by_shard[shard] for key, shard in shards if shard in by_shard}
-        if ours:
+            undated = [key for key in undated if engine.claims.shard_at(key) in by_shard]
+        if ours := passes.owned(undated):
             await passes.update(ours)  # an entity that holds its row has dated it
             passes.woken.set()
+        is_sole_writer = is_sole_writer and len(passes.owned(ours)) == len(undated)
         is_time = start == PAST or pages % PAGES_BETWEEN_BOOKMARKS == 0
         if is_time and is_sole_writer:
             bookmarks = [[table, key, ANY, first_version(), 1, start, None] for key in keys]

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from reactor.store._backends.base import ENTITIES
 from reactor.store._commit.engine import Engine
 from reactor.store._errors import Fenced, StoreError
 from reactor.store._expiry import dating
@@ -46,6 +47,8 @@ class Expirer:
 
     def take_over(self, name: str, shards: Collection[int], is_sole_writer: bool) -> None:
         """Begin to look after the rows of these shards."""
+        with self.engine.lock:  # another node may have changed a row since a pass has read it
+            self.engine.holds.end_reservations(f"{ENTITIES}:{name}")
         self.unwalked.setdefault(name, {}).update(dict.fromkeys(shards, is_sole_writer))
         if name not in self.states or self.scheduler.is_stopped:
             return

@@ -43,3 +43,6 @@ class Holds:
         if has_lasted:
             del self.reserved[address]
         return has_lasted
+
+    def end_reservations(self, table: str) -> None:
+        self.reserved = {row: holder for row, holder in self.reserved.items() if row[0] != table}

@@ -12,6 +12,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from reactor.store._backends.base import ENTITIES, KEPT, PAGE, Change
@@ -101,28 +102,20 @@ class ExpiryPasses:
         """Delete the rows, unless they have changed or are in use. Return how many are gone."""
         raise NotImplementedError
 
-    def owned(self, keys: list[bytes]) -> Owned:
-        """Return those of the keys that this node looks after.
+    def owned(self, keys: Iterable[bytes]) -> Owned:
+        """Return those of the rows that no other node can change before the next `await`.
 
-        A former owner of a shard keeps its claim while it has entities awake, and must not delete
-        the same rows as the new one.
+        While a shard moves, two nodes have a claim on it, and each of its entities belongs to one.
         """
         claims, cluster = self.engine.claims, self.store._system.cluster
         if claims is None:
             return dict.fromkeys(keys)
-        found: Owned = {}
-        is_owner: dict[int, bool] = {}
-        for key in keys:
-            if claims.covers(self.name, key):
-                claim = claims.claim_for(self.name, key)
-                if claim.shard not in is_owner:
-                    is_owner[claim.shard] = (
-                        cluster is None
-                        or cluster.owner_of(self.cls, key_encoding.decode(key)[0]) == cluster.node
-                    )
-                if is_owner[claim.shard]:
-                    found[key] = claim
-        return found
+        return {
+            key: claims.claim_for(self.name, key)
+            for key in keys
+            if claims.covers(self.name, key)
+            and (cluster is None or cluster.is_sole_host(self.cls, key_encoding.decode(key)[0]))
+        }
 
 
 class ResultPasses(ExpiryPasses):
@@ -161,7 +154,10 @@ class StatePasses(ExpiryPasses):
         return count
 
     async def update(self, keys: Owned) -> tuple[list[bytes], int]:
-        """Erase or date each row, as it needs. Return those that are held, and how many changed."""
+        """Erase or date each row, as it needs. Return those that are held, and how many changed.
+
+        A row whose shard moves meanwhile is left as it is.
+        """
         engine, holder = self.engine, object()
         with engine.lock:
             epoch = engine.epoch
@@ -171,9 +167,11 @@ class StatePasses(ExpiryPasses):
         try:
             reviews = [review(engine, self.name, key, self.lifetime) for key in free]
             needed: list[tuple[list[Change], float | None]] = await asyncio.gather(*reviews)
+            still_owned = self.owned(free)
             with engine.lock:
                 for key, (changes, _) in zip(free, needed, strict=True):
-                    if engine.holds.end_reservation((self.table, key), holder) and changes:
+                    has_lasted = engine.holds.end_reservation((self.table, key), holder)
+                    if has_lasted and changes and key in still_owned:
                         batch = engine.commit(changes, epoch, None, keys[key]) or batch
                         count += 1
         finally:
