@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from reactor import Actor, handler
+from reactor import Actor, ActorStopped, handler
 
 
 def note(path, event):
@@ -131,3 +131,43 @@ async def test_a_handler_is_cancelled_however_its_asker_gives_up(placement, tmp_
             await unawaited
         assert events_in(path)[:4] == ["began task", "ended task", "began reply", "ended reply"]
         assert place.system.dead_letters.count == place.home.dead_letters.count == 0
+
+
+class Flusher(Actor):
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def begin(self) -> None:
+        self.start_task(self._hold)
+
+    async def _hold(self) -> None:
+        try:
+            note(self.path, "began")
+            await asyncio.Event().wait()
+        finally:
+            try:
+                await self.ref.ask(Flusher.begin)
+            except ActorStopped:
+                note(self.path, "refused")
+
+    def crash(self) -> None:
+        raise KeyError("crash")
+
+
+async def test_cleanup_that_asks_its_own_actor_does_not_hold_up_a_restart_or_a_move(
+    placement, tmp_path, logs
+):
+    logs.take("crashed in crash")
+    logs.take("the actor is waiting for the task that asks it")
+    path = str(tmp_path / "events")
+    async with placement as place:
+        flusher = await place.actor(Flusher, path)
+        await flusher.ask(Flusher.begin)
+        await until_noted(path, "began")
+        flusher.tell(Flusher.crash)
+        await until_noted(path, "refused")
+        if placement.name.endswith("node"):
+            await flusher.ask(Flusher.begin)
+            await until_noted(path, "began", 2)
+            await place.nodes.stop(place.home)
+            assert events_in(path) == ["began", "refused"] * 2

@@ -3,6 +3,7 @@
 # ruff: noqa: F811  (the fixtures are imported)
 
 import asyncio
+import contextlib
 import contextvars
 import gc
 import threading
@@ -174,6 +175,82 @@ async def test_a_task_that_asks_its_stopping_actor_ends_quietly(system, clock, c
     poller.tell(Poller.work)
     await poller.stop()
     assert crashes == []
+
+
+class Flusher(Actor):
+    """Asks itself in each kind of cleanup, and notes what comes of it."""
+
+    def __init__(self, seen):
+        self.seen = seen
+
+    async def begin(self):
+        self.start_task(self._hold, "direct")
+        self.start_task(self._hold_and_shield)
+        self.start_task(self._hold_in_group)
+        stack = await self.enter(contextlib.AsyncExitStack())
+        stack.push_async_callback(self._flush, "manager")
+
+    async def _flush(self, name):
+        self.ref.tell(Flusher.note, f"{name} told")
+        with pytest.raises(ActorStopped, match="a tell would reach its next instance"):
+            await self.ref.ask(Flusher.note, "never")
+        self.seen.append(f"{name} refused")
+
+    async def _hold(self, name):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await self._flush(name)
+
+    async def _hold_and_shield(self):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.shield(self._flush("shielded"))
+
+    async def _hold_in_group(self):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._hold("child"))
+
+    def note(self, text):
+        self.seen.append(text)
+
+    def crash(self):
+        raise KeyError("crash")
+
+
+async def test_cleanup_that_asks_its_restarting_actor_is_refused(system, clock, crashes, logs):
+    logs.take("the actor is waiting for the task that asks it")
+    seen = []
+    flusher = system.spawn(Flusher, seen)
+    await flusher.ask(Flusher.begin)
+    await run_until_idle(system)
+    flusher.tell(Flusher.crash)
+    await run_until_idle(system)
+    names = "direct", "shielded", "child", "manager"
+    assert sorted(seen) == sorted(f"{name} {end}" for name in names for end in ("told", "refused"))
+    crashes.pop()
+
+
+async def test_a_handler_that_cleanup_has_told_may_ask_the_next_instance(system, clock, crashes):
+    class Helper(Actor):
+        async def visit(self, owner, seen):
+            seen.append(await owner.ask(Owner.instance))
+
+    async def leave_word():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            helper.tell(Helper.visit, owner, visited)
+            await asyncio.sleep(1)
+
+    visited, helper, owner = [], system.spawn(Helper), system.spawn(Owner)
+    await owner.ask(Owner.start, leave_word)
+    await run_until_idle(system)
+    owner.tell(Owner.crash)
+    await clock.advance(2)
+    assert visited == [await owner.ask(Owner.instance)]
+    crashes.pop()
 
 
 async def test_a_task_that_ignores_cancellation_is_left_behind(system, clock, logs):

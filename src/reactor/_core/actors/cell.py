@@ -25,8 +25,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from reactor._base.errors import MailboxFull
+from reactor._core.actors import own_asks
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.handlers import ABSENT, ActorType, Handler
+from reactor._core.actors.own_asks import AWAITING_CLEANUP
 from reactor._core.actors.states import DRAINING, RUNNING, STOP_PENDING
 from reactor._core.messaging import outboxes, system_messages
 from reactor._core.messaging.mailbox import Mailbox
@@ -261,6 +263,12 @@ class Cell(BaseCell):
         reply.recipient, reply.is_ask = self, is_ask
         if timeout is not None:
             reply.set_timeout(timeout)
+        may_be_retiring = key is not None or RUNNING < self.lifecycle_state < STOP_PENDING
+        if may_be_retiring and is_ask and AWAITING_CLEANUP:
+            error = own_asks.refusal(self, key)
+            if error is not None:
+                self.reject(reply, own_asks.REASON, error)
+                return reply
         if is_current:
             sending: Message | None = thread.handler_tasks.starting
             if sending is None and thread.handler_tasks.suspended:

@@ -14,13 +14,15 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import Context, ContextVar, copy_context
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from reactor._core.actors import own_asks
 from reactor._core.messaging import outboxes
 from reactor._core.scheduling import forking
 
 if TYPE_CHECKING:
-    from reactor._core.actors.actor_cell import ActorCell
+    from reactor._core.actors.owned_work import OwnedWork
     from reactor._core.messaging.outboxes import Outbox
 
 R = TypeVar("R")
@@ -31,17 +33,28 @@ Variables = list[tuple[ContextVar[Any], object]]
 class OwnedTask(asyncio.Task[R]):
     """A Task that ends no later than its actor's instance."""
 
+    __slots__ = ("activity", "began", "cell", "context", "label", "work")
+
     told_at = math.inf  # when it was told to end, on the thread's clock
     is_forced = False  # it has been cancelled because the grace is over
-    activity = ""  # what a snapshot shows it doing
-    began = 0.0  # when it began that
+    activity: str  # what a snapshot shows it doing
+    began: float  # when it began that
 
     def __init__(
-        self, cell: ActorCell, label: str, body: Coroutine[Any, Any, R], context: Context
+        self,
+        work: OwnedWork,
+        label: str,
+        activity: str,
+        body: Coroutine[Any, Any, R],
+        context: Context,
     ) -> None:
-        self.cell = cell
+        self.work = work
+        self.cell = cell = work.cell
         self.label = label  # for the log, as in "crashed in task poll"
-        super().__init__(body, loop=cell.thread.loop, name=f"{label} of {cell}", context=context)
+        self.context = context
+        name = f"{label} of {work.actor_name}"
+        asyncio.Task.__init__(self, body, loop=cell.thread.loop, name=name, context=context)
+        self.show(activity)
 
     def cancel(self, msg: object = None) -> bool:
         """Cancel the task, from any thread, as a blocking actor's handler runs on another."""
@@ -63,31 +76,32 @@ class OwnedTask(asyncio.Task[R]):
         if self.told_at < math.inf:
             return False
         self.told_at = self.cell.thread.clock()
+        own_asks.mark_cleanup(self.work, self.context)
         return True
 
     def finish(self) -> BaseException | None:
         """Tidy up after the task has ended, and return the exception that is yet to be reported."""
         error = None if self.cancelled() else self.exception()
-        return None if isinstance(error, KeyboardInterrupt | SystemExit) else error
+        return None if error is None or isinstance(error, KeyboardInterrupt | SystemExit) else error
 
 
 class BackgroundTask(OwnedTask[R]):
     """The Task of `Actor.start_task`. Its function begins once each of `gates` has returned."""
 
+    __slots__ = ("call", "gates", "outbox")
+
     def __init__(
         self,
-        cell: ActorCell,
+        work: OwnedWork,
         name: str,
         call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]],
-        context: Context,
     ) -> None:
         self.call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]] | None = call
         self.gates: list[Callable[[], Awaitable[object]]] = []
         self.outbox: Outbox | None = None  # which has yet to confirm the start
-        tracer = cell.thread.tracer
-        span = tracer.span_of_task(cell, name, copy_context()) if tracer is not None else None
-        super().__init__(cell, f"task {name}", self._run(span), context)
-        self.show(name)
+        tracer = work.cell.thread.tracer
+        span = tracer.span_of_task(work.cell, name, copy_context()) if tracer is not None else None
+        OwnedTask.__init__(self, work, f"task {name}", name, self._run(span), work.context.copy())
 
     async def _run(self, span: AbstractContextManager[None] | None) -> R:
         while self.gates:
@@ -95,6 +109,9 @@ class BackgroundTask(OwnedTask[R]):
         call, self.call, self.outbox = self.call, None, None
         error = None
         try:
+            if span is None and type(call) is CoroutineType:
+                result: R = await call
+                return result
             with span or contextlib.nullcontext():
                 awaitable = call() if callable(call) else call
                 if not inspect.isawaitable(awaitable):
@@ -120,10 +137,10 @@ class BackgroundTask(OwnedTask[R]):
             self.cancel()
 
     def finish(self) -> BaseException | None:
-        if inspect.iscoroutine(self.call):  # it never began
+        if type(self.call) is CoroutineType:  # it never began
             self.call.close()
         self.call = self.outbox = None
-        return super().finish()
+        return OwnedTask.finish(self)
 
 
 class ManagerTask(OwnedTask[None]):
@@ -133,18 +150,17 @@ class ManagerTask(OwnedTask[None]):
     alone, and the manager is left there and then, with that failure as the task's own.
     """
 
-    def __init__(self, cell: ActorCell, manager: object, context: Context) -> None:
+    def __init__(self, work: OwnedWork, manager: object, context: Context) -> None:
         self.manager = manager
         self.value: object = None  # what the manager gave, once `is_entered`
         self.is_entered = False
-        loop = cell.thread.loop
+        loop = work.cell.thread.loop
         # The context variables that entering has set, or the exception that it has raised.
         self.entered: asyncio.Future[Variables] = loop.create_future()
         self.may_leave = asyncio.Event()
         self.cause: BaseException | None = None  # the exception to leave the manager with
-        label = f"context manager {type(manager).__name__}"
-        super().__init__(cell, label, self._hold(), context)
-        self.show(f"enter({type(manager).__name__})")
+        name = type(manager).__name__
+        super().__init__(work, f"context manager {name}", f"enter({name})", self._hold(), context)
 
     async def _hold(self) -> None:
         async with contextlib.AsyncExitStack() as stack:

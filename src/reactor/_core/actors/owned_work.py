@@ -31,7 +31,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from reactor._base.bounds import UNWIND_TIMEOUT
 from reactor._base.errors import ActorStopped, ChannelClosed
 from reactor._base.log import logger
-from reactor._core.actors import restart_loops, supervision
+from reactor._core.actors import own_asks, restart_loops, spawning, supervision
 from reactor._core.actors.owned_tasks import (
     BackgroundTask,
     ManagerTask,
@@ -40,10 +40,12 @@ from reactor._core.actors.owned_tasks import (
     not_async_error,
 )
 from reactor._core.messaging import outboxes
+from reactor._core.messaging.refcore import address_of
 from reactor._core.scheduling import calls, metering
 
 if TYPE_CHECKING:
     from reactor._core.actors.actor_cell import ActorCell
+    from reactor._core.actors.cell import Cell
     from reactor._core.messaging.message import ReplyCore
 
 R = TypeVar("R")
@@ -72,15 +74,35 @@ NO_TRANSACTION = ClosedOutbox()
 class OwnedWork:
     """The tasks and the context managers of one instance."""
 
-    __slots__ = ("built", "cell", "last_undone", "managers", "phase", "tasks")
+    __slots__ = (
+        "actor_name",
+        "built",
+        "cell",
+        "context",
+        "last_undone",
+        "managers",
+        "phase",
+        "tasks",
+        "token",
+    )
 
     def __init__(self, cell: ActorCell) -> None:
         self.cell = cell
+        self.actor_name = str(cell)
+        self.token = object()  # stands for this in context variables; see `own_asks`
+        # Each task runs in a copy of this.
+        self.context = outboxes.context_with(NO_TRANSACTION, cell.host.context.copy())
+        restart_loops.mark_hook(cell, self.context)
+        own_asks.mark_task(self, self.context)
         self.phase = OwnershipPhase.OPEN
         self.tasks: dict[BackgroundTask[Any], None] = {}
         self.managers: dict[ManagerTask, None] = {}  # in the order in which they were entered
         self.built: asyncio.Event | None = None  # for tasks that a deferred `__init__` has started
         self.last_undone: ManagerTask | None = None
+
+    def is_at(self, cell: Cell, key: object) -> bool:
+        """Whether this is the address of the owner."""
+        return cell.find(key) is self.cell or (cell, key) == address_of(spawning.ref_of(self.cell))
 
     # Tasks
 
@@ -88,9 +110,7 @@ class OwnedWork:
         self, name: str, call: Coroutine[Any, Any, R] | Callable[[], Awaitable[R]]
     ) -> BackgroundTask[R]:
         cell = self.cell
-        context = outboxes.context_with(NO_TRANSACTION, cell.host.context.copy())
-        restart_loops.mark_hook(cell, context)
-        task = BackgroundTask(cell, name, call, context)
+        task = BackgroundTask(self, name, call)
         self.tasks[task] = None
         task.add_done_callback(self.on_end, context=cell.thread.context)
         metering.count(cell.thread, "tasks", cell.kind.cls)
@@ -123,7 +143,7 @@ class OwnedWork:
         outbox = outboxes.open_outbox()
         # As for a child's hooks, what the manager sends is held, and is dropped after an undo.
         own_outbox = NO_TRANSACTION if outbox is None else outbox.for_child()
-        task = ManagerTask(self.cell, manager, outboxes.context_with(own_outbox, copy_context()))
+        task = ManagerTask(self, manager, outboxes.context_with(own_outbox, copy_context()))
         self.managers[task] = None
         task.add_done_callback(self.on_end, context=self.cell.thread.context)
         try:
@@ -189,8 +209,9 @@ class OwnedWork:
 
     def ending_tasks(self) -> Iterator[None]:
         self.cancel_tasks()
-        while self.tasks:
-            yield
+        with own_asks.awaiting_cleanup(self):
+            while self.tasks:
+                yield
         if self.phase is OwnershipPhase.CANCELLING:
             self.phase = OwnershipPhase.RETIRING
 
@@ -198,9 +219,10 @@ class OwnedWork:
         """Leave the managers one by one, newest first. `cause` is the actor's crash, if any."""
         self.phase = OwnershipPhase.LEAVING
         yield from self.ending_tasks()
-        while self.managers:
-            next(reversed(self.managers)).leave(cause)
-            yield
+        with own_asks.awaiting_cleanup(self):
+            while self.managers:
+                next(reversed(self.managers)).leave(cause)
+                yield
 
     def enforce(self) -> None:
         """Use force, as the grace is over. Each task first has `UNWIND_TIMEOUT` seconds to end.
@@ -231,12 +253,12 @@ def _comes_of_a_stop(error: BaseException) -> bool:
 
 def _work_of(cell: ActorCell, instance: object) -> OwnedWork:
     """Return the instance's `OwnedWork`. Raises `ActorStopped` if the instance has retired."""
-    is_being_built = cell.instance is None and cell.busy
-    if cell.instance is not instance and not is_being_built:
+    if cell.instance is not instance and not (cell.instance is None and cell.busy):  # in `__init__`
         raise cell.stopped_error()
-    if cell.owned is None:
-        cell.owned = OwnedWork(cell)
-    return cell.owned
+    work = cell.owned
+    if work is None:
+        work = cell.owned = OwnedWork(cell)
+    return work
 
 
 def start_task(
@@ -247,39 +269,32 @@ def start_task(
     keywords: Mapping[str, object],
 ) -> asyncio.Task[R]:
     """Do what `Actor.start_task` says. On another thread, block until the actor's has done so."""
-    name = _check_function(function)
-
-    def start() -> asyncio.Task[R]:
-        work = _work_of(cell, instance)
-        if len(work.tasks) >= MAX_TASKS:
-            raise RuntimeError(f"{cell} has {MAX_TASKS} tasks, which is the most that it may have")
-        if not inspect.iscoroutinefunction(function) or _is_marked_as_async(function):
-            return work.add_task(name, partial(function, *args, **keywords))
-        try:  # This runs none of the function's code, and refuses wrong arguments now.
-            coroutine = function(*args, **keywords)
-        except TypeError as error:
-            if getattr(type(instance), name, None) is function:
-                error.add_note(f"start_task takes a bound method: pass it as self.{name}")
-            raise
-        return work.add_task(name, coroutine)
-
-    return calls.wait_for_call(cell.thread, start)
-
-
-def _is_marked_as_async(function: object) -> bool:
-    """Whether it passes for a coroutine function, though a call would run its body."""
-    code = getattr(_without_partial(function), "__code__", None)
-    return code is None or not code.co_flags & inspect.CO_COROUTINE
-
-
-def _without_partial(function: object) -> object:
-    return function.func if isinstance(function, partial) else function
+    if not cell.thread.is_current():
+        start = partial(start_task, cell, instance, function, args, keywords)
+        return calls.wait_for_call(cell.thread, start)
+    inner = function.func if isinstance(function, partial) else function
+    name: str = getattr(inner, "__name__", None) or type(inner).__name__
+    code = getattr(inner, "__code__", None)
+    # A function that is only marked as async is not one: calling it would run its body.
+    is_async_def = code is not None and code.co_flags & inspect.CO_COROUTINE
+    if not is_async_def:
+        _check_function(function, name)
+    work = _work_of(cell, instance)
+    if len(work.tasks) >= MAX_TASKS:
+        raise RuntimeError(f"{cell} has {MAX_TASKS} tasks, which is the most that it may have")
+    if not is_async_def:
+        return work.add_task(name, partial(function, *args, **keywords))
+    try:  # This runs none of the function's code, and refuses wrong arguments now.
+        coroutine: Any = function(*args, **keywords)
+    except TypeError as error:
+        if getattr(type(instance), name, None) is function:
+            error.add_note(f"start_task takes a bound method: pass it as self.{name}")
+        raise
+    return work.add_task(name, coroutine)
 
 
-def _check_function(function: object) -> str:
-    """Return the name of a task's function, or raise `TypeError` if it cannot be one."""
-    inner = _without_partial(function)
-    name: str = getattr(inner, "__name__", type(inner).__name__)
+def _check_function(function: object, name: str) -> None:
+    """Raise `TypeError` if this cannot be a task's function."""
     if inspect.iscoroutine(function):
         function.close()
         raise TypeError(
@@ -287,12 +302,15 @@ def _check_function(function: object) -> str:
             f" not start_task({name}(...))"
         )
     if not callable(function):
-        raise TypeError(f"start_task takes an async function, got {function!r}")
+        hint = "; pass the function that made it, and then that function's arguments"
+        raise TypeError(
+            f"start_task takes an async function, got {function!r}"
+            f"{hint if inspect.isawaitable(function) else ''}"
+        )
     if inspect.isasyncgenfunction(function):
         raise TypeError(f"{name} is a generator; start a function that iterates over it")
     if inspect.isgeneratorfunction(function):
         raise not_async_error(name)
-    return name
 
 
 def enter(cell: ActorCell, instance: object, manager: object) -> Coroutine[Any, Any, Any]:
@@ -307,7 +325,10 @@ def enter(cell: ActorCell, instance: object, manager: object) -> Coroutine[Any, 
             f"enter must be awaited on the loop of {cell}. A blocking or a stealable actor keeps a"
             " contextlib.ExitStack instead, and closes it in on_stop"
         )
-    return _enter(cell, instance, manager)
+    entering = _enter(cell, instance, manager)
+    # Python's warning has this name, should the coroutine never be awaited.
+    entering.__qualname__ = "Actor.enter"  # type: ignore[attr-defined]
+    return entering
 
 
 async def _enter(cell: ActorCell, instance: object, manager: object) -> Any:
