@@ -44,6 +44,48 @@ def test_a_definition_is_sent_once():
     assert (done.stdout, done.stderr) == ("True 1\n", "")
 
 
+def test_every_kind_of_method_reaches_a_worker_and_none_runs_outdated():
+    source = """
+        import functools, reactor
+        class Kinds(reactor.Actor):
+            @functools.singledispatchmethod
+            def kind(self, value):
+                return "other"
+            @kind.register
+            def _(self, value: int):
+                return "int"
+            @reactor.batch_handler
+            @classmethod
+            def double(cls, items):
+                return [item * 2 for item in items]
+            @functools.cached_property
+            def base(self):
+                return 10
+            def add(self, left, right):
+                return self.base + left + right
+            add_one = functools.partialmethod(add, right=1)
+            def items(self):
+                yield "old"
+        system = reactor.System(processes=1).start()
+        methods = Kinds.kind, Kinds.double, Kinds.add_one
+        for old in system.spawn(Kinds), system.pool(Kinds, size=1), system.spawn(Kinds, process=0):
+            print([old.ask(method, 4).result() for method in methods])
+        class Kinds(reactor.Actor):
+            @classmethod
+            def double(cls, item):
+                return "new"
+            def items(self):
+                yield "new"
+        print(system.spawn(Kinds).ask(methods[1], 4).result())
+        try:
+            old.stream(Kinds.items)
+        except TypeError as error:
+            print("defined twice" in str(error))
+    """
+    done = python("-W", "error", "-c", textwrap.dedent(source))
+    assert (done.stdout, done.stderr) == ("['int', 8, 15]\n" * 3 + "new\nTrue\n", "")
+
+
 @pytest.mark.tooling
 def test_the_cells_run_in_a_jupyter_kernel():
     awaiting = "assert await first.ask(Worker.move, Point(1)) == Point(4)"

@@ -26,6 +26,8 @@ def is_current(cls: type) -> bool:
 
 def other_definition_in(cls: type, method: object) -> type | None:
     """Return the class or base that has a method of the same full name as this one, but not it."""
+    if isinstance(getattr(method, "__self__", None), type):  # a class method
+        method = getattr(method, "__func__", None)
     owner, _, name = getattr(method, "__qualname__", "").rpartition(".")
     if "<locals>" in owner or not isinstance(method, FunctionType):
         return None

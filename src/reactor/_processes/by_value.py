@@ -1,7 +1,8 @@
 """Pickling the code of a `__main__` that workers cannot import; see `definitions`.
 
 cloudpickle does most of it. It would give each function a private copy of its globals, so functions
-are reduced here instead. So are Structs, whose fields it would lose.
+are reduced here instead. So are Structs, whose fields it would lose, and decorated methods, which
+it would refuse or leave without their options.
 """
 
 from __future__ import annotations
@@ -25,6 +26,10 @@ from reactor._processes.definitions import Definitions
 from reactor._processes.pickling import definition_numbered
 
 CACHED_FUNCTION = type(functools.cache(len))
+METHOD_WRAPPERS = (
+    *(staticmethod, classmethod),
+    *(functools.singledispatchmethod, functools.partialmethod, functools.cached_property),
+)
 FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
@@ -59,6 +64,8 @@ class MainPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.file.getvalue()
 
     def reducer_override(self, target: Any) -> Any:
+        if type(target) in METHOD_WRAPPERS:
+            return _reduce_method(target)
         is_code = isinstance(target, type | FunctionType | CACHED_FUNCTION)
         has_main_globals = isinstance(target, FunctionType) and target.__globals__ is _namespace()
         if not is_code or not (target.__module__ == "__main__" or has_main_globals):
@@ -181,6 +188,26 @@ def _fill_function(
 
 def _cached(function: Callable[..., object], options: dict[str, Any]) -> object:
     return functools.lru_cache(**options)(function)
+
+
+def _reduce_method(held: Any) -> tuple[object, ...]:
+    """Reduce what a decorator has made of a method, with its options and without its caches."""
+    kept = ("_reactor_options", "attrname")
+    state = {name: value for name, value in vars(held).items() if name in kept}
+    if isinstance(held, functools.singledispatchmethod):
+        return _new_dispatcher, (held.func, dict(held.dispatcher.registry)), state
+    if isinstance(held, functools.partialmethod):
+        make = functools.partial(functools.partialmethod, **held.keywords)
+        return make, (held.func, *held.args), state
+    is_property = isinstance(held, functools.cached_property)
+    return type(held), (held.func if is_property else held.__func__,), state
+
+
+def _new_dispatcher(default: Any, variants: dict[type, Any]) -> object:
+    dispatcher: Any = functools.singledispatchmethod(default)
+    for kind, variant in variants.items():
+        dispatcher.register(kind, variant)
+    return dispatcher
 
 
 def _reduce_struct(cls: Any, annotations: dict[str, object]) -> tuple[object, ...]:
