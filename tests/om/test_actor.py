@@ -118,6 +118,27 @@ async def test_many_messages_are_checked_cheaply_and_all_before_any_is_sent(syst
     assert (await tally.ask(Tally.add, 0), len(binds)) == (2100, 3)
 
 
+async def test_a_static_or_a_class_method_is_a_target(system):
+    seen = []
+
+    class Sink(Actor):
+        @staticmethod
+        def static(value):
+            seen.append(value)
+
+        @classmethod
+        def of_class(cls, value):
+            seen.append(value)
+
+    sink = system.spawn(Sink)
+    actor = system.spawn(OmActor, "", {"a": (sink, Sink.static), "b": (sink, Sink.of_class)})
+    await actor.ask(OmActor.run, "a {1} b {2}")
+    with pytest.raises(OmError, match="does not fit"):
+        await actor.ask(OmActor.run, "a")
+    await sink.stop()
+    assert seen == [1, 2]
+
+
 async def test_bad_targets_are_refused(system):
     counter = system.spawn(Counter)
     with pytest.raises(ValueError, match="a name that no operation has, got 'drop'"):

@@ -15,7 +15,6 @@ recipient's thread, and post their credits and answers to the first.
 
 from __future__ import annotations
 
-import inspect
 from asyncio import CancelledError
 from collections.abc import Hashable
 from contextvars import Context
@@ -25,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 from reactor._base.errors import ActorStopped
 from reactor._base.log import logger
 from reactor._core.actors.cell import Cell
+from reactor._core.actors.fallback_members import held_by
 from reactor._core.actors.handlers import ABSENT, STREAM_MARK, Handler
 from reactor._core.actors.states import STOP_PENDING
 from reactor._core.messaging import waiting
@@ -425,5 +425,5 @@ def handler_named(cell: Cell, name: str) -> Handler:
     known: Handler | None = cell.kind.by_name.get(name)
     if (known is None or known.is_stream) and name.endswith(STREAM_MARK):
         return stream_handler(cell.kind, getattr(cell.kind.cls, name.removesuffix(STREAM_MARK)))
-    method = inspect.getattr_static(cell.kind.cls, name) if known is None else known.method
+    method = held_by(cell.kind.cls, name) if known is None else known.method
     return cell.kind.resolve(method)

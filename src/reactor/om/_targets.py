@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from reactor import Ref
 from reactor._values.signatures import Annotations
+from reactor.extension import class_of, is_method, method_named, name_of
 from reactor.om._budget import OmError
 from reactor.om._built_ins import WITH_NUMBERS
 from reactor.om._terms import Value
@@ -21,10 +22,12 @@ class Target:
         if not isinstance(name, str) or not name or name in WITH_NUMBERS:
             raise ValueError(f"a target needs a name that no operation has, got {name!r}")
         match target:
-            case (Ref() as ref, method) if inspect.isfunction(method) or _is_compiled(method):
+            case (Ref() as ref, method) if is_method(method):
                 self.name, self.ref, self.method = name, ref, method
             case _:
                 raise TypeError(f"the target {name!r} must be (ref, Class.method), got {target!r}")
+        with contextlib.suppress(TypeError):  # sending says why it is no message
+            method = method_named(class_of(ref), name_of(class_of(ref), method))
         self.signature = Annotations(method).signature
         # The numbers of arguments that are known to fit. Any number between two that fit does too.
         self.accepted = range(0)
@@ -63,7 +66,3 @@ def split_output(
 def check_messages(messages: list[TargetMessage]) -> None:
     for target, arguments in messages:
         target.check(arguments)
-
-
-def _is_compiled(method: object) -> bool:
-    return callable(method) and inspect.ismethoddescriptor(method)

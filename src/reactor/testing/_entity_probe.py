@@ -10,7 +10,7 @@ from contextvars import Context
 from typing import Any
 
 from reactor import Actor, Ref, System
-from reactor.extension import key_of, method_named
+from reactor.extension import is_method, key_of, method_named, overrides_hook
 from reactor.testing._probe import (
     A,
     Answers,
@@ -18,7 +18,6 @@ from reactor.testing._probe import (
     CallChecks,
     Recording,
     answer_to,
-    is_method,
     with_signature_of,
 )
 
@@ -58,11 +57,19 @@ def _stand_in_for(cls: type[A], recording: Ref[Recording], answers: Answers) -> 
     for name, _ in inspect.getmembers(cls, is_method):
         if name.startswith("on_") and hasattr(base, name):
             members[name] = getattr(base, name)
-        elif not hasattr(base, name) and not name.startswith("__") and name.isidentifier():
+        elif not name.startswith("__") and name.isidentifier() and _is_own(cls, name, base):
             members[name] = _recorder(method_named(cls, name), recording, answers)
     return types.new_class(
         f"Probe[{cls.__name__}]", bases, options, lambda body: body.update(members)
     )
+
+
+def _is_own(cls: type, name: str, base: type) -> bool:
+    """Whether the method is the class's own, even if `base` has a built-in one of that name."""
+    if not hasattr(base, name):
+        return True
+    is_inherited = name.startswith("_") or getattr(cls, name) is getattr(base, name)
+    return not is_inherited and not overrides_hook(cls, name, base)
 
 
 def _recorder(

@@ -23,7 +23,7 @@ from typing import (
 from reactor import Actor, Pool, Ref, Reply, System, handler
 from reactor._base.keywords import split_keywords, without_partial
 from reactor._values.signatures import signature_of
-from reactor.extension import Parameters, method_named
+from reactor.extension import Parameters, is_method, method_named, name_of
 from reactor.net import ChannelsActor
 
 A = TypeVar("A", bound=Actor)
@@ -31,7 +31,7 @@ P = ParamSpec("P")
 Ts = TypeVarTuple("Ts")
 
 HOOKS = [name for name in dir(ChannelsActor) if name.startswith("on_")]
-Answers = dict[tuple[Hashable, str], Callable[..., object]]  # by entity's key, or None, and method
+Answers = dict[tuple[Hashable, object], Callable[..., object]]  # by key, or None, and method
 
 
 class CallFields(NamedTuple):
@@ -142,7 +142,11 @@ class CallChecks(Generic[A]):
 
         For a generator, the function returns an iterable of the stream's items, plain or async.
         """
-        self._answers[self._key, method.__name__] = function
+        self._answers[self._key, self._own(method)] = function
+
+    def _own(self, method: object) -> Callable[..., object]:
+        """Return the class's method that a sender of this one would reach."""
+        return method_named(self._cls, name_of(self._cls, method))
 
     def receive(self, *, timeout: float = 3) -> Reply[Call]:
         """Wait for the next call and return it."""
@@ -165,7 +169,7 @@ class CallChecks(Generic[A]):
         """
         has_timeout, timeout = "timeout" in keywords, keywords.pop("timeout", 3)
         method, args = without_partial(method, args, keywords)
-        method = method_named(self._cls, method.__name__)
+        method = self._own(method)
         if has_timeout:
             label = f"{self._cls.__name__}.{method.__name__}"
             Parameters(label, method).check_timeout("expect", args)
@@ -205,13 +209,6 @@ class Probe(CallChecks[A]):
         return Actor.pool(actor, type(actor), self._answers, self._built, size=size)
 
 
-def is_method(member: object) -> bool:
-    """Return whether a class's member is a method, interpreted or compiled."""
-    if inspect.ismethod(member):
-        return isinstance(member.__self__, type)
-    return inspect.isfunction(member) or (callable(member) and inspect.ismethoddescriptor(member))
-
-
 def _recorder(method: Callable[..., object]) -> Callable[..., object]:
     def record(self: Recording, /, *args: object, **keywords: object) -> object:
         call = Call(method, args, keywords)
@@ -222,8 +219,7 @@ def _recorder(method: Callable[..., object]) -> Callable[..., object]:
 
 
 def answer_to(call: Call, answers: Answers) -> object:
-    name = call.method.__name__
-    answer = answers.get((call.key, name)) or answers.get((None, name))
+    answer = answers.get((call.key, call.method)) or answers.get((None, call.method))
     return None if answer is None else answer(*call.args, **call.keywords)
 
 

@@ -1,6 +1,7 @@
 """The errors for common mistakes say what is wrong and what to write."""
 
 import datetime
+import functools
 import sys
 from functools import partial, singledispatchmethod
 
@@ -9,6 +10,7 @@ import pytest
 import reactor
 from reactor import Actor, Deadlock, handler
 from reactor.net import ChannelsActor
+from reactor.testing import Probe
 from tests.support import Counter, python
 
 
@@ -189,3 +191,50 @@ async def test_options_apply_to_every_kind_of_method(system):
     sorter = system.spawn(Sorter)
     await sorter.ask(Sorter.fill)
     assert await sorter.ask(Sorter.read) == ["urgent", "first", "other", "read", "read"]
+
+
+class Sources(Actor):
+    @staticmethod
+    def static(count):
+        yield count
+
+    @classmethod
+    async def of_class(cls, count):
+        yield count
+
+    @functools.singledispatchmethod
+    def dispatched(self, value):
+        raise NotImplementedError
+
+    @dispatched.register
+    def _(self, value: int):
+        yield value
+
+    def repeat(self, times, value):
+        yield from [value] * times
+
+    once_only = functools.partialmethod(repeat, 1)
+
+
+@pytest.mark.parametrize("name", ["static", "of_class", "dispatched", "once_only"])
+async def test_every_kind_of_generator_is_a_stream_and_no_message(system, name):
+    sources, probe, method = system.spawn(Sources), Probe(system, Sources), getattr(Sources, name)
+    assert [item async for item in sources.stream(method, 7)] == [7]
+    with pytest.raises(TypeError, match=f"Sources.{name} is a generator"):
+        sources.tell(method, 7)
+    probe.answer(method, lambda value: [value + 1])
+    assert [item async for item in probe.ref.stream(method, 7)] == [8]
+    await probe.expect(method, 7)
+
+
+async def test_a_probe_tells_apart_methods_that_a_decorator_has_given_one_name(system):
+    def renamed(method):
+        return lambda self: method(self)
+
+    class Pair(Actor):
+        left, right = renamed(id), renamed(id)
+
+    probe = Probe(system, Pair)
+    probe.answer(Pair.left, lambda: "left")
+    assert [await probe.ref.ask(each) for each in (Pair.left, Pair.right)] == ["left", None]
+    await probe.expect(Pair.left)

@@ -27,6 +27,7 @@ from reactor._core.actors.constructors import (
     class_and_arguments,
     named,
 )
+from reactor._core.actors.fallback_members import fallback
 from reactor._core.actors.handlers import built_in, optional_hook
 from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.actors.supervision import Restart
@@ -118,6 +119,7 @@ class Actor:
         child: Ref[A] = spawning.spawn(cell_of(self), cls, given, name, checked)
         return child
 
+    @fallback
     @built_in
     def pool(
         self,
@@ -169,6 +171,7 @@ class Actor:
             return cell.host.timers.start(cell, seconds, own, given, True)
         return cell.host.timers.start(cell, seconds, method, args, True)
 
+    @fallback
     @built_in
     def start_task(
         self, function: Callable[P, Awaitable[T]], /, *args: P.args, **keywords: P.kwargs
@@ -185,6 +188,7 @@ class Actor:
     def enter(self, manager: AbstractAsyncContextManager[T], /) -> Coroutine[Any, Any, T]: ...
     @overload
     def enter(self, manager: AbstractContextManager[T], /) -> Coroutine[Any, Any, T]: ...
+    @fallback
     @built_in
     def enter(
         self, manager: AbstractAsyncContextManager[T] | AbstractContextManager[T], /

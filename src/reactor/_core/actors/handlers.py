@@ -9,10 +9,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from reactor._core.actors.fallback_members import adopt_properties, declared_in, held_by
 from reactor._core.actors.method_lookup import (
     check_not_outdated,
+    is_generator,
     is_made_on_access,
     method_named,
     name_of,
@@ -238,6 +241,7 @@ class ActorType:
     def __init__(self, cls: type, cell_type: type[ActorCell]) -> None:
         self.cls = cls
         self.cell_type = cell_type
+        adopt_properties(cls)
         self.constructor = Parameters(f"{cls.__name__}.__init__", cls.__init__)  # type: ignore[misc]
         self.by_name: dict[str, Handler] = {}  # by `wire_name`
         self.streams: dict[object, Handler] = {}  # as `messages`, for generators
@@ -285,7 +289,7 @@ class ActorType:
         """Check a method that is named for the first time, and return its override's handler."""
         name = self.message_name(method)
         function = method_named(self.cls, name)
-        if _is_generator(function):
+        if is_generator(function):
             label = f"{self.cls.__name__}.{name}"
             raise TypeError(
                 f"{label} is a generator, which has items and no result; write"
@@ -300,7 +304,7 @@ class ActorType:
 
     def message_name(self, method: object) -> str:
         name = name_of(self.cls, method)
-        if method in _built_in or _is_hook(self.cls, name):
+        if method in _built_in or overrides_hook(self.cls, name, self.cls):
             label = f"{self.cls.__name__}.{name}"
             raise TypeError(f"{label} is a hook or a built-in method, not a message")
         return name
@@ -314,6 +318,7 @@ class ActorType:
         label, function = f"{self.cls.__name__}.{name}", method_named(self.cls, name)
         if name.startswith("_"):
             raise _private_error(self.cls, name)
+        check_not_outdated(self.cls, method, name)
         if not _makes_generator(function):
             raise TypeError(
                 f"{label} is no generator, as it has no `yield`; for its one result, write"
@@ -332,7 +337,7 @@ class ActorType:
     def require_no_loop(self, option: str) -> None:
         """Refuse a class that is tied to an event loop by an async method."""
         for name in dir(self.cls):
-            method = inspect.getattr_static(self.cls, name)
+            method = held_by(self.cls, name)
             if inspect.iscoroutinefunction(method):
                 raise TypeError(
                     f"{option}=True needs plain methods, and {self.cls.__name__}.{name} is async"
@@ -361,17 +366,20 @@ def extension_of(cls: type) -> Extension:
 
 def _makes_generator(function: Callable[..., object]) -> bool:
     """Whether a method can be streamed: it is a generator function, or a decorator of one."""
-    return _is_generator(inspect.unwrap(function, stop=_is_generator))
-
-
-def _is_generator(function: object) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return is_generator(inspect.unwrap(function, stop=is_generator))
 
 
 def _private_error(cls: type, name: str) -> TypeError:
     return TypeError(f"{cls.__name__}.{name} is private; only a public method is a message")
 
 
-def _is_hook(cls: type, name: str) -> bool:
-    held = [vars(base).get(name) for base in cls.__mro__]
-    return any(hasattr(getattr(each, "__func__", each), "_reactor_hook") for each in held)
+def overrides_hook(cls: type, name: str, base: type) -> bool:
+    """Whether the class's attribute of this name is a hook that `base` declares or inherits.
+
+    An ordinary method does not override a static hook, and so stays a message.
+    """
+    for declared in [declared_in(each)[name] for each in base.__mro__ if name in vars(each)]:
+        if hasattr(getattr(declared, "__func__", declared), "_reactor_hook"):
+            is_ordinary = isinstance(held_by(cls, name), FunctionType)
+            return not (isinstance(declared, staticmethod) and is_ordinary)
+    return False

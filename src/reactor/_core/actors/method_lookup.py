@@ -17,6 +17,7 @@ from typing import Any, Generic
 
 from reactor._base.redefinition import has_same_code, is_current, other_definition_in
 from reactor._core.actors import mistakes
+from reactor._core.actors.fallback_members import declared_in, held_by
 from reactor._values.signatures import either, signature_of
 
 MADE_ON_ACCESS = (singledispatchmethod, partialmethod)  # each `Class.method` is a new object
@@ -34,7 +35,7 @@ def name_of(cls: type, method: object) -> str:
     names = [
         name
         for base in cls.__mro__
-        for name, held in list(vars(base).items())
+        for name, held in declared_in(base).items()
         if held is method or (isinstance(held, ADAPTED) and _has_given(held, method))
     ]
     if not names and isinstance(method, FunctionType):
@@ -53,13 +54,15 @@ def check_not_outdated(cls: type, method: Any, name: str) -> None:
     """
     base = other_definition_in(cls, method)
     own = None if base is None else vars(base)[method.__qualname__.rpartition(".")[2]]
-    if base is not None and not is_current(base) and not has_same_code(own, method):
+    if base is None or (isinstance(own, ADAPTED) and _has_given(own, method)):
+        return
+    if not is_current(base) and not has_same_code(own, method):
         raise TypeError(mistakes.defined_twice(base, method, name))
 
 
 def method_named(cls: type, name: str) -> Callable[..., object]:
     """Return the class's method of this name, as a function that takes the actor first."""
-    held = vars(cls).get(name) or inspect.getattr_static(cls, name)  # which is slow
+    held = held_by(cls, name)
     if isinstance(held, ADAPTED):
         known = vars(held).get("_reactor_adapter")
         held = known or vars(held).setdefault("_reactor_adapter", _adapter(held, cls, name))
@@ -70,7 +73,21 @@ def method_named(cls: type, name: str) -> Callable[..., object]:
 
 
 def is_made_on_access(cls: type, name: str) -> bool:
-    return isinstance(inspect.getattr_static(cls, name), MADE_ON_ACCESS)
+    return isinstance(held_by(cls, name), MADE_ON_ACCESS)
+
+
+def is_method(member: object) -> bool:
+    """Return whether a class's member is a method, interpreted or compiled."""
+    if inspect.ismethod(member):
+        return isinstance(member.__self__, type)
+    return inspect.isfunction(member) or (callable(member) and inspect.ismethoddescriptor(member))
+
+
+def is_generator(method: object) -> bool:
+    """Whether a result of `method_named` is a generator function, or the adapter of one."""
+    if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+        return True
+    return hasattr(method, "_reactor_adapts_generator")
 
 
 def _has_given(held: Any, method: object) -> bool:
@@ -105,9 +122,19 @@ def _adapter(held: Any, cls: type, name: str) -> Callable[..., object]:
     is_async = inspect.iscoroutinefunction(function) and not isinstance(held, singledispatchmethod)
     adapter: Any = functools.wraps(function)(call_async if is_async else call)
     adapter.__name__, adapter.__signature__ = name, _signature_of(held, cls)
+    bodies = _bodies_of(held, function)
+    if all(map(is_generator, bodies)):
+        adapter._reactor_adapts_generator, adapter.__wrapped__ = True, bodies[0]
     if "_reactor_options" in vars(held):  # `@handler` is the outer decorator
         adapter._reactor_options = held._reactor_options
     return typing.cast(Callable[..., object], adapter)
+
+
+def _bodies_of(held: Any, function: Any) -> list[Any]:
+    """Return the functions that do the work. The default of a dispatch often only raises."""
+    registry = held.dispatcher.registry if isinstance(held, singledispatchmethod) else {}
+    bodies = [each for kind, each in registry.items() if kind is not object] or [function]
+    return [getattr(each, "__func__", each) for each in bodies]
 
 
 def _signature_of(held: Any, cls: type) -> inspect.Signature:

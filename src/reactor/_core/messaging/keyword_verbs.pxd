@@ -87,7 +87,7 @@ cdef extern from *:
     static inline PyObject *reactor_call_verb(
             struct reactor_verb *verb, PyObject *ref,
             PyObject *const *args, Py_ssize_t count, PyObject *names) {
-        int is_plain = !names
+        int is_plain = !names || !PyTuple_GET_SIZE(names)
             || (PyTuple_GET_SIZE(names) == 1 && PyTuple_GET_ITEM(names, 0) == verb->option);
         if (!count || (is_plain && (PyObject *)Py_TYPE(args[0]) != reactor_partial_class))
             return verb->plain(ref, args, count, names);

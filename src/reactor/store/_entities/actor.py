@@ -12,7 +12,16 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 from reactor import Actor, System
 from reactor._base.keywords import with_keywords
 from reactor._values import variation
-from reactor.extension import Extension, built_in, hook, key_of, own_call, retry_of, system_of
+from reactor.extension import (
+    Extension,
+    built_in,
+    fallback,
+    hook,
+    key_of,
+    own_call,
+    retry_of,
+    system_of,
+)
 from reactor.store._backends.base import ANY, ENTITIES, REMINDERS
 from reactor.store._commit import transactions
 from reactor.store._commit.side_effects import Unstash
@@ -23,9 +32,10 @@ from reactor.store._entities.state import StateAttribute
 from reactor.store._entities.streams import in_transactions
 from reactor.store._errors import CommitUnknown, Fenced
 from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
-from reactor.store._letters import delivery, letter_rows, reminders, schedules
+from reactor.store._letters import delivery, letter_rows, reminders, retries, schedules
 from reactor.store._letters.current import LetterAttribute
 from reactor.store._letters.delivery_report import DeliveryReport
+from reactor.store._letters.failure_hook import takes_letter_and_error
 from reactor.store._letters.letter_rows import Letter
 from reactor.store._letters.migration import LetterCall
 from reactor.store._letters.schedules import Cron, Every
@@ -176,7 +186,7 @@ class DurableActor(Actor, Generic[S]):
     state: S
     """The stored state. Change it in place or replace it, only while a handler or a hook runs."""
 
-    letter = LetterAttribute()
+    letter = fallback(LetterAttribute())
     """The `Letter` that has started the running handler, or None if no letter has."""
 
     def __init_subclass__(
@@ -214,12 +224,14 @@ class DurableActor(Actor, Generic[S]):
         """Turn a state of `version`, as dicts and lists, into one of the next version."""
         raise NotImplementedError
 
+    @fallback
     @staticmethod
     @hook
     def migrate_letter(call: LetterCall, version: int, /) -> object:
         """Change a stored call of that `letter_version`, in place, into one of the next version."""
         raise NotImplementedError
 
+    @fallback
     @built_in
     def on_letter_failed(self, letter: Letter, error: BaseException, /) -> object:
         """Called as a transaction when a letter to this entity has used up its attempts.
@@ -259,6 +271,7 @@ class DurableActor(Actor, Generic[S]):
         transaction, table, key = self._reactor_reminder(name)
         transaction.write_letter((table, key), letter_rows.removed(table, key, ANY))
 
+    @fallback
     @built_in
     def clear_state(self) -> None:
         """Delete the entity's record and its reminders at the commit.
@@ -301,7 +314,10 @@ class DurableActor(Actor, Generic[S]):
 
     @classmethod
     def _reactor_has_hook(cls) -> bool:
-        return cls.on_letter_failed is not DurableActor.on_letter_failed
+        """Whether the class overrides `on_letter_failed`, and has no other use for the name."""
+        if getattr(cls, retries.HOOK, None) is DurableActor.on_letter_failed:
+            return False
+        return takes_letter_and_error(cls, retries.HOOK)
 
     def _reactor_transaction(self, what: str) -> transactions.Transaction:
         """Return the entity's running transaction, or raise an error that it cannot do `what`."""

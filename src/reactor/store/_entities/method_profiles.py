@@ -19,6 +19,7 @@ from enum import IntEnum
 from types import CodeType, FunctionType, MethodType
 
 from reactor import Actor
+from reactor.extension import FallbackMember
 
 MAX_FUNCTIONS = 200  # that one search for a table reads
 MAX_PROFILES = 4096  # of one class; any further method stays `UNKNOWN`
@@ -139,6 +140,8 @@ def _attribute(owner: object, name: str) -> object:
     if owner is UNRESOLVED or (issubclass(type(owner), type) and Actor in owner.__mro__):  # type: ignore[attr-defined]
         return UNRESOLVED
     value = inspect.getattr_static(owner, name, UNRESOLVED)
+    if type(value) is FallbackMember:
+        value = value.held_for(type(owner))
     if type(value) is property:
         return value.fget
     if type(value) is functools.cached_property:

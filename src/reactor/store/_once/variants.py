@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reactor._values.signatures import signature_of
-from reactor.extension import method_named
+from reactor.extension import is_generator, method_named, overrides_hook
 from reactor.store._letters.letter_rows import ONCE_SUFFIX
 from reactor.store._once.kept_calls import KeptCalls
 from reactor.store._once.stamps import Stamper
@@ -51,16 +51,15 @@ def sender_of(cls: type, base: type, name: str) -> tuple[Method, Stamper]:
 
 def _message_named(cls: type, base: type, name: str) -> Method | None:
     """Return the attribute as a method, if it is a message that has one result."""
-    if name.startswith("_") or not name.isidentifier() or name == "migrate":
+    if name.startswith("_") or not name.isidentifier():
         return None
-    if hasattr(getattr(base, name, None), "_reactor_hook"):
+    if overrides_hook(cls, name, base):
         return None
     try:
         method = method_named(cls, name)
     except (TypeError, ValueError):
         return None
-    is_stream = inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)
-    return None if is_stream or isinstance(method, type) else method
+    return None if is_generator(method) or isinstance(method, type) else method
 
 
 def _variant_of(owner: type, name: str, method: Method) -> Method:
