@@ -40,7 +40,6 @@ from reactor._core.actors.owned_tasks import (
     not_async_error,
 )
 from reactor._core.messaging import outboxes
-from reactor._core.messaging.refcore import address_of
 from reactor._core.scheduling import calls, metering
 
 if TYPE_CHECKING:
@@ -102,7 +101,9 @@ class OwnedWork:
 
     def is_at(self, cell: Cell, key: object) -> bool:
         """Whether this is the address of the owner."""
-        return cell.find(key) is self.cell or (cell, key) == address_of(spawning.ref_of(self.cell))
+        if cell.find(key) is self.cell:
+            return True
+        return spawning.ref_to(cell, key) == spawning.ref_of(self.cell)
 
     # Tasks
 
