@@ -3,15 +3,17 @@
 import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from unittest import mock
 
 import httpx
+import numpy
 import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
 from reactor import handler
 from reactor.store import DurableActor, Every, Retry
-from reactor.testing import IdleAwareLoop
+from reactor.testing import EntityProbe, IdleAwareLoop
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 BODY = {"SKU": "tea", "price": "1.50", "deadline": "2030-01-03T00:00:00+02:00"}
@@ -82,6 +84,30 @@ async def test_a_saga_ends_after_a_restart(system, clock, restart):
     async with client_of(await restart(down=10)) as client:
         await clock.advance(timedelta(days=5))
         assert (await client.get("/1")).json() == {"events": ["no tea: try 3", "waiting", "closed"]}
+
+
+class Embedding(BaseModel, arbitrary_types_allowed=True):
+    vector: numpy.ndarray
+
+
+class Index(DurableActor[int]):
+    def add(self, weights: numpy.ndarray, *, found: dict[str, Embedding]) -> None: ...
+
+
+@pytest.mark.reactor_store
+async def test_a_probe_compares_arrays(system, clock):
+    probe, ones = EntityProbe(system, Index), numpy.ones(3)
+
+    async def expect(weights, vector):
+        index, found = system.entities(Index)[1], {"a": Embedding(vector=ones)}
+        await system.store.call(lambda: index.tell(Index.add, ones, found=found))
+        await probe.expect(Index.add, weights, found={"a": Embedding(vector=vector)})
+
+    await expect(ones, ones)
+    await expect(mock.ANY, ones)
+    for other in [(ones * 2, ones), (ones, ones * 2), (ones[:2], ones), (1, ones)]:
+        with pytest.raises(AssertionError, match="expected add"):
+            await expect(*other)
 
 
 def test_a_naive_date_is_refused():

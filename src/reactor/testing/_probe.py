@@ -25,6 +25,7 @@ from reactor._base.keywords import split_keywords, without_partial
 from reactor._values.signatures import signature_of
 from reactor.extension import Parameters, is_method, method_named, name_of
 from reactor.net import ChannelsActor
+from reactor.testing._equality import are_equal
 
 A = TypeVar("A", bound=Actor)
 P = ParamSpec("P")
@@ -58,7 +59,9 @@ class Call(CallFields):
         return call
 
     def __eq__(self, other: object) -> bool:
-        return super().__eq__(other) is True and self.keywords == getattr(other, "keywords", {})
+        if not isinstance(other, tuple):
+            return False
+        return are_equal((*self, self.keywords), (*other, getattr(other, "keywords", {})))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
