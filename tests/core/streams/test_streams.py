@@ -227,6 +227,22 @@ async def test_streams_that_wait_for_their_turns_do_not_fill_the_mailbox(system)
     await asyncio.wait(readers)
 
 
+async def test_large_arrays_count_for_their_size(system, clock):
+    released = memoryview(b"")
+    released.release()
+
+    def arrays(actor):
+        yield released
+        while True:
+            actor.log.append("made")
+            yield memoryview(bytes(2**21))
+
+    with system.spawn(Source, log := []).stream(Source.items, arrays) as stream:
+        assert await anext(stream) is released
+        await run_until_idle(system)
+        assert len(log) == 2
+
+
 async def test_a_slow_stretch_after_quick_ones_lets_the_loop_run(system):
     def slowing(actor):
         yield from range(100)

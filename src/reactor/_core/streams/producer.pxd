@@ -43,7 +43,7 @@ cdef class StreamProducer:
     cdef MethodMeter meter
     cdef ReplyCore turn
     cdef list batch
-    cdef object sent_weights, resumed
+    cdef object sent_weights, resumed, unsized_type
     cdef Py_ssize_t batch_weight, room
     cdef double slice_end
     cdef int state

@@ -27,7 +27,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reactor._base.errors import ActorStopped, MailboxFull
 from reactor._core.actors.actor_cell import ActorCell, GroupCell
@@ -101,6 +101,7 @@ class StreamProducer:
         self.shared_mailbox = parent.mailbox if isinstance(parent, GroupCell) else None
         self.batch: list[object] = []
         self.batch_weight = 0
+        self.unsized_type: object = None  # the last type that was found to have no `nbytes`
         self.sent_weights: deque[int] = deque()  # of the batches that are not yet acknowledged
         self.room = WINDOW
         self.is_flush_due = False  # the loop is about to call `flush_when_due`
@@ -187,6 +188,11 @@ class StreamProducer:
             size = len(payload)
         elif self.receiver.packs:
             size = self.receiver.size_of(payload)
+        elif type(payload) is not self.unsized_type:
+            if hasattr(type(payload), "nbytes"):
+                size = array_size(payload)
+            else:
+                self.unsized_type = type(payload)
         return 1 + size // ITEM_BYTES
 
     def should_give_way(self) -> bool:
@@ -361,6 +367,14 @@ def admit_stream(cell: ActorCell) -> OpenStreams:
     if len(streams.producers) >= MAX_STREAMS:
         raise MailboxFull(f"{cell} has {MAX_STREAMS} open streams, and takes no more")
     return streams
+
+
+def array_size(array: Any) -> int:
+    """Return the bytes of an array, a tensor or a view, or 0 if it cannot tell them."""
+    try:
+        return max(0, min(int(array.nbytes), WINDOW * ITEM_BYTES))
+    except Exception:  # as a sparse tensor or a released view does
+        return 0
 
 
 def retiring_error(cell: ActorCell) -> ActorStopped:
