@@ -232,6 +232,34 @@ async def test_cleanup_that_asks_its_restarting_actor_is_refused(system, clock, 
     crashes.pop()
 
 
+async def test_cleanup_may_await_its_own_actors_stop_and_is_refused_a_stream(
+    system, clock, crashes, logs
+):
+    logs.take("the actor is waiting for the task that asks it")
+
+    class Source(Owner):
+        def items(self):
+            yield 1
+
+    async def consume():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            with pytest.raises(ActorStopped):
+                await anext(source.stream(Source.items))
+            await source.stop()
+            seen.append("ended")
+
+    seen = []
+    source = system.spawn(Source, seen)
+    await source.ask(Source.start, consume)
+    await run_until_idle(system)
+    source.tell(Source.crash)
+    await run_until_idle(system)
+    assert seen == ["ended", "on_stop"]
+    crashes.pop()
+
+
 async def test_a_handler_that_cleanup_has_told_may_ask_the_next_instance(system, clock, crashes):
     class Helper(Actor):
         async def visit(self, owner, seen):

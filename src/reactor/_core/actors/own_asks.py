@@ -2,7 +2,8 @@
 
 In a restart, a passivation or a move, the mailbox waits for the actor's tasks to end. A task that
 awaited an ask to that actor would therefore wait for the whole grace. The ask is judged at the
-sender, since the `Ref` of an entity in a cluster does not lead straight to its cell.
+sender, since the `Ref` of an entity in a cluster does not lead straight to its cell. A stream is
+refused likewise, and a `stop` is made but not waited for.
 
 The cleanup may be in a Task that the owned one has made, as with `shield`, `gather` or a task
 group. Two context variables lead from there to the owner. Messages inherit them too, so a handler
@@ -59,6 +60,8 @@ def awaiting_cleanup(work: OwnedWork) -> Iterator[None]:
 
 def refusal(cell: Cell, key: object) -> ActorStopped | None:
     """Return the error for an ask to this address, if its actor is waiting for the caller."""
+    if not AWAITING_CLEANUP:
+        return None
     ended, started = AWAITING_CLEANUP.get(_ended_by.get()), AWAITING_CLEANUP.get(_started_by.get())
     work = ended or started
     if work is None or not work.cell.thread.is_current() or not work.is_at(cell, key):

@@ -123,6 +123,7 @@ class BackgroundTask(OwnedTask[R]):
         finally:
             if self.cell.thread.forked:
                 forking.leave_child(error)
+            del error, self  # the traceback has this frame, and a cycle would keep the instance
 
     def __await__(self) -> Generator[Any, None, R]:
         if self.outbox is not None and self.outbox is outboxes.open_outbox():

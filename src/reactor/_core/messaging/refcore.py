@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from reactor._base.errors import MailboxFull
 from reactor._base.keywords import KeywordNames, split_keywords, without_partial
-from reactor._core.actors import lifecycle, provisional
+from reactor._core.actors import lifecycle, own_asks, provisional
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import ABSENT, Handler
 from reactor._core.messaging import keyword_verbs, outboxes, system_messages
@@ -116,7 +116,9 @@ class RefCore:
         if OUTBOX_USE.on and outboxes.open_outbox() is not None:
             provisional.stop(outboxes.open_outbox(), cell, partial(self.stop, grace=seconds))
             return calls.finished_reply(cell.thread)
-        return calls.call_to_stop(cell.thread, partial(self._stop, seconds))
+        is_own_cleanup = own_asks.AWAITING_CLEANUP and own_asks.refusal(cell, self._key) is not None
+        stopped = calls.call_to_stop(cell.thread, partial(self._stop, seconds))
+        return calls.finished_reply(cell.thread) if is_own_cleanup else stopped
 
     def _stop(self, grace: float, reply: ReplyCore) -> None:
         self._cell.thread.drain_inbox()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from reactor._core.actors import own_asks
 from reactor._core.actors.cell import Cell
 from reactor._core.actors.handlers import ABSENT, ActorType, Handler
 from reactor._core.messaging.message import Message, Recipient, ReplyCore
@@ -39,7 +40,10 @@ def send_ask(
     ask.prepare(handler, ABSENT, ABSENT, args, primitives.copy_context())
     ask.recipient, ask.is_ask, ask.stream = cell, True, buffer
     ask.subscribe(buffer.end)
-    if thread.is_current():
+    refusal = own_asks.refusal(cell, key)
+    if refusal is not None:
+        cell.reject(ask, own_asks.REASON, refusal)
+    elif thread.is_current():
         thread.drain_inbox()
         cell.collect_reply((key, ask))
     elif not thread.inbox.post(cell.collect_reply, (key, ask)):
