@@ -17,7 +17,7 @@ class Parameters:
     """The parameters of a method, apart from `self`."""
 
     def __init__(self, label: str, method: Callable[..., object] | None) -> None:
-        self.label = label
+        self.label = label.partition(":")[0]  # as the caller wrote it: `pay`, and not `pay:once`
         # The place of each parameter among the positional arguments, or None if it has no place.
         self.places: dict[str, int | None] = {}
         self.keywords: frozenset[str] | None = None  # those that it takes; None if it takes any
