@@ -18,7 +18,7 @@ from reactor import Deadlock, System, batch_handler, handler
 from reactor.store import DurableActor, StoreError, TokenReused
 from reactor.testing import Clock, EntityProbe
 from tests.cluster.support import cluster_of, keys_on
-from tests.store.support import Conflicts, SqliteDatabase, delivered, failures
+from tests.store.support import Conflicts, SqliteDatabase, delivered, failures, letters, until
 from tests.store.virtual import DAY, in_virtual_time
 
 IN_MEMORY = "sqlite:///:memory:"
@@ -191,7 +191,7 @@ async def test_mistakes_are_refused_at_the_call():
                 till.once(token)
         with pytest.raises(TypeError, match="argument 'memo'"):
             till.once(1).ask(Till.pay, 1, memo=till)
-        with pytest.raises(TypeError, match="keyword 'note'"):
+        with pytest.raises(TypeError, match=r"Till\.pay has no .* keyword 'note'"):
             till.once(1).ask(Till.pay, 1, note="")
         with pytest.raises(TypeError, match="batch handler"):
             till.once(1).ask(Till.pay_each, 1)
@@ -213,6 +213,19 @@ async def test_once_works_with_letters_redos_the_stash_priorities_and_clearing(d
         till.tell(Till.pay, 1)
         assert await till.once("first").ask(Till.urgent) == 2
         assert [await till.once("close").ask(Till.close) for _ in range(2)] == [3, 3]
+
+
+async def test_a_durable_tell_that_reuses_a_token_holds_up_no_later_one(tmp_path, logs):
+    async with SqliteDatabase(tmp_path / "test.db").system(backoff=DAY) as system:
+        tills = system.entities(Till)
+        await tills["other"].once("a").ask(Till.take)
+        for token in "ab":
+            await tills["t"].ask(Till.forward, token)
+        await until(lambda: tills["other"].ask(Till.count), 2)
+        assert [(each.kind, each.attempts) for each in await letters(system, Till)] == [
+            ("failed", 1)
+        ]
+    assert logs.take("set aside")
 
 
 @pytest.mark.parametrize("periodic", [False, True])

@@ -23,7 +23,7 @@ from reactor.store._commit.inputs import SavedInputs
 from reactor.store._commit.procedures import Redo, attempt, transact
 from reactor.store._commit.transactions import CURRENT, Transaction
 from reactor.store._entities.entity import Entity, entity_of
-from reactor.store._errors import BadRecord, Conflict, StoreError, store_error
+from reactor.store._errors import BadRecord, Conflict, StoreError, TokenReused, store_error
 from reactor.store._letters import letter_rows, migration, reminders, retries, stored_errors
 from reactor.store._letters.current import RunningLetter
 from reactor.store._letters.delivery_report import DeliveryReport
@@ -237,13 +237,19 @@ class _WaitingDelivery:
         is_covered = not self.run.has_called or retries.policy_of(self.store, cls, content).covers(
             error
         )
-        is_final = not (self.run.may_retry and is_covered)
+        is_final = not (self.run.may_retry and is_covered) or _reuses_token(content, error)
         changes = retries.count_failure(self.store, cls, self.table, row, error, is_final=is_final)
         if content.hook_attempts is None and cls._reactor_has_hook():
             self.entity.last_failure = letter_rows.id_of(row, content), error
         count.letters = dict(enumerate(changes))
         count.submit()
         count.outcome()  # if the commit fails later, so does the report
+
+
+def _reuses_token(content: LetterContent, error: BaseException) -> bool:
+    """Whether `once` has refused the letter. Retrying it would only hold up the later tells."""
+    is_once = content.method.endswith(letter_rows.ONCE_SUFFIX)
+    return is_once and content.hook_attempts is None and isinstance(error, TokenReused)
 
 
 def _is_conflict(error: BaseException) -> bool:
