@@ -9,7 +9,9 @@ import numpy
 import pytest
 
 from reactor import Actor, ActorStopped, Deadlock, batch_handler, handler
+from reactor.overload import Overload
 from reactor.testing import run_until_idle
+from tests.support import until
 
 LARGE = bytes(16 * 2**20)
 
@@ -234,6 +236,13 @@ async def test_a_map_fills_batches_and_is_never_shed(system, clock):
     assert await listed(pool.map(Worker.sizes, range(1030))) == [100] * 1000 + [30] * 30
     shedding = system.pool(Worker, [], size=8, mailbox=4, shed_below=1)
     assert await listed(shedding.map(Worker.echo, range(100))) == list(range(100))
+
+
+@pytest.mark.options(overload=Overload(memory_limit=2**20, mailbox=4))
+async def test_a_map_keeps_within_a_mailbox_that_overload_control_has_limited(system):
+    await until(lambda: system.overload_control.taken["limit_mailboxes"])
+    pool = system.pool(Worker, [], size=2, shed_below=1)
+    assert await listed(pool.map(Worker.echo, range(100))) == list(range(100))
 
 
 async def test_a_member_that_asks_the_reader_is_a_deadlock(system):

@@ -21,35 +21,26 @@ WEIGHING_SHARE = 0.02  # of the time, at most: a data frame, for one, is slow to
 
 
 class Window:
-    """Enough items to keep every member busy, and no more.
+    """Enough items to keep every member busy, and no more, unless the caller has fixed `ahead`.
 
-    `size` follows the rate of results, from `usual` up to `most`, which leaves half of the pool's
-    mailbox to other senders. Large items or results lower it, but never below `least`.
+    `size` is the least of what three things allow: the rate of results, the bytes of the items or
+    results, and the pool's mailbox, half of which is left to other senders.
     """
 
     def __init__(self, mailbox: Mailbox, members: int, handler: Handler, ahead: int | None) -> None:
-        if ahead is None:
-            at_once = members * (handler.batch_limit or 1)
-            share = mailbox.bound() // 2
-            # A mailbox that sheds must hold them all, as they are queued before any begins.
-            self.most = share + at_once if mailbox.shedding_below() is None else max(share, 1)
-            self.least = min(2 * at_once, self.most)
-            if handler.reentrant:
-                self.usual = self.by_rate = self.clamped(members * REENTRANT_ITEMS_PER_MEMBER)
-            else:
-                self.usual = self.clamped(members * ITEMS_PER_MEMBER)
-                self.by_rate = self.clamped(members * FIRST_ITEMS_PER_MEMBER)
-        elif type(ahead) is int and 1 <= ahead <= MAX_AHEAD:
-            self.least = self.usual = self.most = self.by_rate = ahead
-        else:
+        if ahead is not None and not (type(ahead) is int and 1 <= ahead <= MAX_AHEAD):
             raise ValueError(f"ahead must be an integer from 1 to {MAX_AHEAD}, got {ahead!r}")
-        self.size = self.by_rate
+        self.ahead = ahead
+        self.mailbox = mailbox
+        self.at_once = members * (handler.batch_limit or 1)
+        if handler.reentrant:
+            self.usual = self.by_rate = members * REENTRANT_ITEMS_PER_MEMBER
+        else:
+            self.usual, self.by_rate = members * ITEMS_PER_MEMBER, members * FIRST_ITEMS_PER_MEMBER
         self.items, self.results = SizeEstimate(), SizeEstimate()
         self.measured_at = monotonic()
         self.yielded = 0  # results, up to `measured_at`
-
-    def clamped(self, count: int) -> int:
-        return max(self.least, min(count, self.most))
+        self.resize()
 
     def follow_rate(self, yielded: int, now: float) -> None:
         """`yielded` is the number of results since the start."""
@@ -58,7 +49,7 @@ class Window:
             wanted = int(count * WORK_AHEAD / max(seconds, 1e-6))
             self.by_rate = max(self.usual, min(wanted, 2 * self.size))
             self.yielded, self.measured_at = yielded, now
-            self.resize()
+        self.resize()
 
     def weigh_item(self, item: object) -> None:
         self.items.weigh(item)
@@ -71,7 +62,13 @@ class Window:
 
     def resize(self) -> None:
         by_bytes = BYTES_AHEAD // max(self.items.size, self.results.size, 1)
-        self.size = self.clamped(min(self.by_rate, by_bytes))
+        wanted = max(min(self.by_rate, by_bytes), 2 * self.at_once)
+        self.size: int = self.ahead or min(wanted, self.by_mailbox())
+
+    def by_mailbox(self) -> int:
+        share = max(self.mailbox.capacity, 0) // 2  # overload control may lower it at any time
+        # A mailbox that sheds must hold them all, as they are queued before any begins.
+        return share + self.at_once if self.mailbox.shedding_below() is None else max(share, 1)
 
 
 class SizeEstimate:
