@@ -80,6 +80,8 @@ def is_method(member: object) -> bool:
     """Return whether a class's member is a method, interpreted or compiled."""
     if inspect.ismethod(member):
         return isinstance(member.__self__, type)
+    if callable(member) and isinstance(_dispatcher_of(member), singledispatchmethod):
+        return True  # which from Python 3.14 is no function
     return inspect.isfunction(member) or (callable(member) and inspect.ismethoddescriptor(member))
 
 
@@ -99,8 +101,13 @@ def _has_given(held: Any, method: object) -> bool:
     if isinstance(held, classmethod):
         return held.__func__ is getattr(method, "__func__", None)
     if isinstance(held, singledispatchmethod):
-        return getattr(getattr(method, "register", None), "__self__", None) is held
+        return _dispatcher_of(method) is held
     return isinstance(method, FunctionType) and any(each is held for each in vars(method).values())
+
+
+def _dispatcher_of(method: object) -> object:
+    """Return the `singledispatchmethod` that has given this method, if one has."""
+    return getattr(getattr(method, "register", None), "__self__", None)
 
 
 def _names_in_protocols(method: FunctionType) -> Iterator[str]:
