@@ -28,7 +28,7 @@ Branch = dict[Tree, Tree] | list[Tree]  # a node with children
 
 def has_more(stored: bytes, known: bytes) -> bool:
     """Whether `stored` has a field, at any depth, that `known` lacks."""
-    return any(_extra(*pair) for pair in _parts(tree_of(stored), tree_of(known)))
+    return any(_has_unknown_fields(*pair) for pair in _parts(tree_of(stored), tree_of(known)))
 
 
 def carry_over(stored: bytes, known: bytes, new: bytes) -> bytes:
@@ -73,7 +73,7 @@ class _Merge:
         unplaced: dict[bytes, deque[tuple[Branch, Branch]]] = {}
         for whole in self.removed:
             for stored, known in _parts(*whole):
-                if _extra(stored, known):
+                if _has_unknown_fields(stored, known):
                     unplaced.setdefault(encode(known), deque()).append((stored, known))
         if not unplaced:
             return
@@ -111,10 +111,17 @@ def _values(node: Branch) -> Iterable[Tree]:
     return node.values() if isinstance(node, dict) else node
 
 
+def _has_unknown_fields(stored: Branch, known: Branch) -> bool:
+    """Whether the node itself has any, or one of its keys. Its children are not looked into."""
+    return bool(_extra(stored, known) or _fuller_keys(stored, known))
+
+
 def _extra(stored: Branch, known: Branch) -> Branch:
     """Return a node's unknown fields. A list has some if it is a struct with `array_like`."""
     if isinstance(stored, dict):
         extra = {name: value for name, value in stored.items() if name not in known}
+        for key in _stored_keys(stored, known).values() if extra else ():
+            extra.pop(key, None)
         for marker in MARKERS if extra else ():  # they describe a model, and are no fields
             extra.pop(marker, None)
         if extra.pop(CLASS_KEY, None):  # it was a member of a union, and those keys are no fields
@@ -123,9 +130,33 @@ def _extra(stored: Branch, known: Branch) -> Branch:
     return [] if tag_of(stored) else stored[len(known) :]
 
 
+def _stored_keys(stored: Branch, known: Branch) -> dict[Tree, Tree]:
+    """Map each key of `known` that is stored in another form to that form.
+
+    A frozenset may load in another order, and a record with other fields. Such a key is no unknown
+    field, and is found by its position, since a dict keeps its order.
+    """
+    if not (isinstance(stored, dict) and isinstance(known, dict)):
+        return {}
+    if len(stored) != len(known) or stored.keys() == known.keys():
+        return {}
+    pairs = zip(known, stored, strict=True)
+    return {key: form for key, form in pairs if isinstance(key, tuple | dict) and key != form}
+
+
+def _fuller_keys(stored: Branch, known: Branch) -> dict[Tree, Tree]:
+    """Return the part of `_stored_keys` in which the stored form has unknown fields."""
+    pairs = _stored_keys(stored, known).items()
+    return {key: form for key, form in pairs if has_more(encode(form), encode(key))}
+
+
 def _add_extra(stored: Branch, known: Branch, new: Branch) -> None:
     extra = _extra(stored, known)
     if isinstance(new, dict) and isinstance(extra, dict):
+        if fuller := _fuller_keys(stored, known):
+            items = [(fuller.get(key, key), value) for key, value in new.items()]
+            new.clear()
+            new.update(items)
         if extra and isinstance(stored, dict) and UNSET_KEY in stored:
             _keep_unset(names_in(stored[UNSET_KEY]) & (extra.keys() - new.keys()), new)
         new.update(extra | new)
@@ -150,7 +181,11 @@ def _parts(stored: Tree, known: Tree) -> Iterator[tuple[Branch, Branch]]:
 def _children(stored: Branch, known: Branch) -> dict[Tree, tuple[Tree, Tree]]:
     """Return each child in both forms, by its place in `known`."""
     if isinstance(stored, dict) and isinstance(known, dict):
-        return {name: (stored[name], value) for name, value in known.items() if name in stored}
+        found = {name: (stored[name], value) for name, value in known.items() if name in stored}
+        if len(found) < len(known):
+            for key, form in _stored_keys(stored, known).items():
+                found[key] = stored[form], known[key]
+        return found
     assert isinstance(stored, list) and isinstance(known, list)
     if len(stored) == len(known) > 1 and stored != known:
         stored = _in_order_of(known, stored)
