@@ -72,7 +72,7 @@ class Office(Holder, DurableActor[Desk]):
 def entity_class(state_type, initial):
     class Kept(Holder, DurableActor[state_type], table="Office"):
         def initial_state(self):
-            return copy.deepcopy(initial)
+            return initial() if callable(initial) else copy.deepcopy(initial)
 
     return Kept
 
@@ -348,6 +348,72 @@ async def test_no_other_code_keeps_a_part_of_a_large_state(sqlite):
         assert reply == (model.lines, model.jobs[0])
 
 
+async def check_after_restarts(db, state_type, initial, *lives):
+    """Apply each list of changes in a system of its own, and compare the state with a model."""
+    cls, model = entity_class(state_type, initial), initial()
+    for changes in (*lives, []):
+        async with db.system() as system:
+            entity = system.entities(cls)["a"]
+            assert await entity.ask(cls.call, whole) == model
+            for change in changes:
+                change(model)
+                await entity.ask(cls.call, change)
+
+
+async def test_a_set_that_is_filled_again_with_equal_members_loses_the_right_one(sqlite):
+    def fill_again(members):
+        members.clear()
+        members.update(range(1000, 3001))
+
+    changes = [lambda members: members.add(1000), fill_again, lambda members: members.remove(2000)]
+    await check_after_restarts(sqlite, set[int], lambda: set(range(1001, 3001)), changes)
+
+
+class Open(pydantic.BaseModel, frozen=True, extra="allow"):
+    text: str = PADDING
+
+
+async def test_a_change_to_the_extra_fields_of_a_frozen_model_is_stored(sqlite):
+    changes = [list.pop, lambda items: items[3].model_extra.update(seen=True)]
+    await check_after_restarts(sqlite, list[Open], lambda: [Open() for _ in range(100)], changes)
+
+
+@dataclasses.dataclass
+class Secretive:
+    items: list[str]
+    token: str = "not for a pickle"
+
+    def __getstate__(self):
+        return {"items": self.items, "token": ""}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Unique:
+    items: list[str]
+
+    def __copy__(self):
+        return self
+
+
+class Copying:
+    def __get__(self, instance, owner):
+        return () if instance is None else instance.copied
+
+    def __set__(self, instance, items):
+        instance.copied = list(items)
+
+
+@dataclasses.dataclass
+class Described:
+    items: list[str] = Copying()
+
+
+@pytest.mark.parametrize("cls", [Secretive, Unique, Described])
+async def test_a_class_with_its_own_way_to_copy_or_to_keep_its_fields(sqlite, cls):
+    changes = [lambda state: state.items.append("x")] * 3
+    await check_after_restarts(sqlite, cls, lambda: cls(texts(100)), changes)
+
+
 class Limited(msgspec.Struct):
     items: Annotated[list[str], msgspec.Meta(max_length=N)]
 
@@ -442,6 +508,42 @@ async def test_unknown_fields_stay_in_a_dict_that_has_had_a_key_of_another_form(
     async with sqlite.system() as system:
         await system.entities(older)["a"].ask(older.call, dict.pop, 0)
     del model[0]
+    async with sqlite.system() as system:
+        assert await system.entities(newer)["a"].ask(newer.call, whole) == model
+
+
+@pytest.mark.parametrize("count", [2, N])
+async def test_a_key_that_loads_in_another_order_is_no_unknown_field(sqlite, count):
+    # The members of each collide in the set's table, so that their order changes at each load.
+    keys = [
+        frozenset([8 * number + 7, 8 * number + 15, 8 * number + 23]) for number in range(count)
+    ]
+    await check_after_restarts(
+        sqlite,
+        dict[frozenset[int], str],
+        dict,
+        [lambda state: state.update(dict.fromkeys(keys, "first"))],
+        [lambda state: state.update(dict.fromkeys(keys, "second"))],
+        [lambda state: state.pop(keys[1])],
+    )
+
+
+@pytest.mark.parametrize("count", [3, N])
+async def test_a_key_that_has_gained_or_lost_a_field_keeps_its_one_value(sqlite, count):
+    older = entity_class(dict[Line, Line], {line: line for line in lines(count)})
+    newer = entity_class(dict[NewerLine, NewerLine], {})
+    model = {NewerLine(number): NewerLine(number) for number in range(count)}
+    signed = NewerLine(-1, author="me")
+    for cls, change, argument in [
+        (older, dict.pop, Line(0)),
+        (newer, dict.update, {NewerLine(1): NewerLine(100), signed: signed}),
+        (older, dict.update, {Line(-1): Line(-100)}),
+        (older, dict.pop, Line(2)),
+    ]:
+        async with sqlite.system() as system:
+            await system.entities(cls)["a"].ask(cls.call, change, argument)
+    del model[NewerLine(0)], model[NewerLine(2)]
+    model |= {NewerLine(1): NewerLine(100), signed: NewerLine(-100, author="me")}
     async with sqlite.system() as system:
         assert await system.entities(newer)["a"].ask(newer.call, whole) == model
 
@@ -676,9 +778,10 @@ async def opened(db, mode):
             yield system
 
 
-async def compare_with_a_model(db, mode, seed, lives=4, steps=30):
+async def compare_with_a_model(db, modes, seed, steps=30):
+    """Run a system in each mode in turn, on the same store."""
     rng, model = random.Random(seed), Desk()
-    for _ in range(lives):
+    for mode in modes:
         async with opened(db, mode) as system:
             offices = system.entities(Office)
             office = offices["a"]
@@ -726,13 +829,13 @@ def edit_and_count(actor, seed):
 @pytest.mark.parametrize("mode", ["synced", "periodic"])
 async def test_random_changes_match_a_model(db, mode, logs):
     logs.take("no space left")
-    await compare_with_a_model(db, mode, f"{type(db).__name__} {mode}")
+    await compare_with_a_model(db, [mode] * 3, f"{type(db).__name__} {mode}")
 
 
 async def test_random_changes_match_a_model_in_a_worker(sqlite):
-    await compare_with_a_model(sqlite, "worker", 1, lives=2, steps=20)
+    await compare_with_a_model(sqlite, ["periodic", "worker"], 1)
 
 
 async def test_random_changes_match_a_model_on_a_node(server, logs):
     logs.take("no space left")
-    await compare_with_a_model(server, "node", 2, lives=2)
+    await compare_with_a_model(server, ["node"] * 2, 2)

@@ -12,6 +12,7 @@ from reactor.store._blocks.trackers import SetTracker, Tracker
 # A container gets blocks at the first size in bytes, and loses them below the second.
 LARGE, SMALL = 4096, 1024
 MAX_OPENING = 64  # bytes of a container's encoding that come before its items
+MAX_PREFIX = 2  # elements that come before them: in the exact form, a tag and perhaps an option
 
 
 class LargeContainer:
@@ -25,7 +26,6 @@ class LargeContainer:
         self.tracker = tracker
         self.chain = chain
         self.is_map = encoded.is_map
-        # In the exact form, a tag and perhaps one more element come before the items.
         self.prefix = [bytes(each) for each in encoded.all[: len(encoded.all) - chain.count]]
         self.review_size = LARGE  # an item of this size may have a large container of its own
         self.needs_review = False
@@ -76,14 +76,25 @@ class LargeContainer:
             self.old += self.chain.between(edit.start * width, edit.stop * width)
 
     def note_encoding(self, encoded: Elements) -> None:
-        """Take the encoding of the container that `begin_commit` has returned."""
+        """Take the encoding of the container that `begin_commit` has returned.
+
+        Raises `LookupError` if its elements cannot be matched with the items.
+        """
         start = len(encoded.all)
         for edit in self.edits:
             start -= len(edit.items) * self.chain.width
+        if not 0 <= start <= (0 if encoded.is_map else MAX_PREFIX):
+            raise LookupError("unknown fields have been added among the items")
         self.new_prefix, self.new = encoded.all[:start], encoded.all[start:]
 
     def keeps_places(self) -> bool:
-        """Whether each edit brings as many items as it replaces."""
+        """Whether each edit brings as many items as it replaces, each in the place of one.
+
+        A set's new members come in their own order, which the chain must follow even if they equal
+        the old ones.
+        """
+        if type(self.tracker) is SetTracker:
+            return not self.edits
         for edit in self.edits:  # noqa: SIM110  (a closure here would not compile)
             if len(edit.items) != edit.stop - edit.start:
                 return False

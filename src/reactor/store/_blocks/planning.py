@@ -1,7 +1,8 @@
 """Choosing the containers of a state that get blocks, and giving each its tracker and its chain.
 
 A commit checks a state with most items of its large containers left out. So a route never passes
-through a class with a hook or a validator, or through a constraint, which must see all the items.
+through a class with a hook, a validator or a descriptor, or through a constraint, which must see
+all the items.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from reactor._values.records import RecordShape, TypedDictShape
 from reactor._values.shapes import AnyShape, Shape
 from reactor._values.unions import UnionShape
 from reactor.store._blocks.chains import BlockWrites, Chain
-from reactor.store._blocks.containers import LARGE, SMALL, LargeContainer
+from reactor.store._blocks.containers import LARGE, MAX_PREFIX, SMALL, LargeContainer
 from reactor.store._blocks.elements import Elements, size_of
-from reactor.store._blocks.routes import Route, indexes_in
+from reactor.store._blocks.routes import Route, can_copy, indexes_in
 from reactor.store._blocks.rows import encode
 from reactor.store._blocks.trackers import MAPPINGS, SEQUENCES, tracker_for
 from reactor.store._blocks.watches import is_immutable
@@ -155,7 +156,7 @@ def _fields_of(
                 yield Route(name, shape.layout, encode(name), type(getattr(value, name))), part
         return
     layout = shape.layout
-    if layout.runs_code or layout.is_array == encoded.is_map:
+    if layout.runs_code or not can_copy(value) or layout.is_array == encoded.is_map:
         return
     for index, field in enumerate(shape.fields, 0 if layout.tag is None else 1):
         place = index if layout.is_array else encode(field.key)
@@ -194,7 +195,7 @@ def _has_an_element_for_each(value: Collection[object], encoded: Elements) -> bo
     if encoded.is_map:  # the map of a union's member has the name of its class first
         return type(value) in MAPPINGS and not prefix and encoded.all[0] != CLASS_ELEMENT
     if memoryview(encoded.all[0])[:2] == TAG_START:
-        return 1 <= prefix <= 2
+        return 1 <= prefix <= MAX_PREFIX
     return type(value) not in MAPPINGS and not prefix
 
 

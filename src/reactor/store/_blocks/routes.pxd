@@ -2,6 +2,8 @@ cimport cython
 
 from reactor.store._blocks.containers cimport LargeContainer
 from reactor.store._blocks.elements cimport Elements
+from reactor.store._commit cimport primitives
+from reactor.store._commit.parts cimport ClassTraits
 
 
 @cython.final
@@ -22,5 +24,9 @@ cdef class Route:
     cpdef Py_ssize_t index_among(self, dict indexes) except -1
 
 
+@cython.locals(cls=object, traits=ClassTraits)
+cpdef bint can_copy(record) except -1
+@cython.locals(cls=object, traits=ClassTraits)
+cdef _copy_of(record)
 @cython.locals(indexes=dict, index=Py_ssize_t)
 cpdef dict indexes_in(Elements encoded, holder, place)

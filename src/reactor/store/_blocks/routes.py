@@ -6,14 +6,15 @@ one value within its *holder*. The root's holder is a list that has only the sta
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct, structs
 
 from reactor._values.classes import Layout
 from reactor.store._blocks.containers import LargeContainer
 from reactor.store._blocks.elements import Elements
+from reactor.store._blocks.watches import ATTRIBUTES, traits_of
+from reactor.store._commit import primitives
 
 # Where a value is in its holder's encoding: under a key with these bytes, at an index, or for None
 # in the same position as in the dict that holds it.
@@ -77,7 +78,7 @@ class Route:
             return
         value = self.get(holder)
         if copies:
-            value = copy.copy(value)
+            value = value.copy() if self.children[0].layout is None else _copy_of(value)
             self.put(holder, value)
         for child in self.children:
             child.find_leaves(value, copies, found)
@@ -107,6 +108,27 @@ class Route:
         if type(self.place) is int:
             return self.place
         return indexes[self.step if self.place is None else self.place]
+
+
+def can_copy(record: object) -> bool:
+    """Whether an instance of a record class has all its data in its members, with no descriptor."""
+    cls: type = type(record)
+    traits = traits_of(cls)
+    return not traits.is_opaque
+
+
+def _copy_of(record: object) -> object:
+    """Return a shallow copy. `copy.copy` would run the class's hooks, which may leave data out."""
+    if isinstance(record, Struct):
+        return structs.replace(record)
+    cls: type = type(record)
+    made: object = object.__new__(cls)
+    traits = traits_of(cls)
+    for member in traits.members:
+        held: Any = primitives.read_member(record, member, made)
+        if held is not made:  # else the slot has no value
+            member.__set__(made, held.copy() if member.__name__ == ATTRIBUTES else held)
+    return made
 
 
 def indexes_in(encoded: Elements, holder: Any, place: Place) -> dict[object, int]:

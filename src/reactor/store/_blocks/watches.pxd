@@ -6,7 +6,7 @@ from reactor.store._commit.parts cimport ClassTraits, contents_of, still_holds
 
 cdef Py_ssize_t HEADER, _COUNTING
 cdef dict KINDS
-cdef object OPAQUE, _UNSET, _traits_of, defaultdict
+cdef object OPAQUE, _UNSET, defaultdict
 
 
 @cython.locals(traits=ClassTraits)

@@ -31,8 +31,9 @@ HEADER = 3  # as in `parts`
 KINDS: dict[type, type] = {each: each for each in (list, dict, set, deque, OrderedDict, bytearray)}
 KINDS |= {Counter: dict, defaultdict: defaultdict}
 OPAQUE = None  # the kind of a part whose changes cannot be seen, so that it is never intact
-# The members that are as frozen as their instance is, although they are dicts and a set.
-ATTRIBUTE_DICTS, GIVEN_FIELDS = ("__dict__", "__pydantic_extra__"), "__pydantic_fields_set__"
+# The members that are as frozen as their instance is, although they are a dict and a set. A model's
+# extra fields are not, as `model_extra` hands out their dict.
+ATTRIBUTES, GIVEN_FIELDS = "__dict__", "__pydantic_fields_set__"
 _UNSET = msgspec.UNSET
 
 Watch = tuple[Any, ...]
@@ -49,7 +50,7 @@ def _traits_for(cls: type) -> ClassTraits:
     return traits
 
 
-_traits_of = functools.lru_cache(4096)(_traits_for)
+traits_of = functools.lru_cache(4096)(_traits_for)
 
 
 def is_immutable(value: object) -> bool:
@@ -66,7 +67,7 @@ def _needs_watch(value: Any, left_out: Collection[int]) -> bool:
         return (bool(left_out) and id(value) in left_out) or _any_needs_watch(value, left_out)
     if cls in KINDS:
         return True
-    traits = _traits_of(cls)
+    traits = traits_of(cls)
     if traits.is_atom or value is _UNSET:
         return False
     if traits.is_tuple:
@@ -76,7 +77,7 @@ def _needs_watch(value: Any, left_out: Collection[int]) -> bool:
     for member in traits.members:
         held: Any = part_primitives.read_member(value, member, None)
         cls = type(held)
-        if cls is dict and member.__name__ in ATTRIBUTE_DICTS:
+        if cls is dict and member.__name__ == ATTRIBUTES:
             held = tuple(held.values())
         elif cls is set and member.__name__ == GIVEN_FIELDS:
             continue
@@ -109,7 +110,7 @@ def _add_parts(entries: list[object], target: object, left_out: Collection[int])
     cls: type = type(target)
     kind: object = KINDS.get(cls)
     if kind is None:
-        traits = _traits_of(cls)
+        traits = traits_of(cls)
         if traits.is_tuple:
             kind = tuple
         elif not traits.is_opaque:
