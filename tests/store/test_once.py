@@ -17,7 +17,7 @@ import pytest
 from reactor import Deadlock, System, batch_handler, handler
 from reactor.store import DurableActor, StoreError, TokenReused
 from reactor.testing import Clock, EntityProbe
-from tests.cluster.support import cluster_of, keys_on
+from tests.cluster.support import cluster_of, key_on, keys_on
 from tests.store.support import Conflicts, SqliteDatabase, delivered, failures, letters, until
 from tests.store.virtual import DAY, in_virtual_time
 
@@ -257,6 +257,26 @@ async def test_an_ask_is_sent_again_when_its_worker_dies(tmp_path, logs):
         assert await till.once("after").ask(Till.pay_and_die, str(path), 2, True) == 2
         assert (path.read_text(), await till.ask(Till.count)) == ("xx", 2)
     assert logs.take("killed by signal 9")
+
+
+async def test_an_ask_is_sent_again_when_a_leaving_node_cancels_its_handler(etcd, server, logs):
+    has_begun = asyncio.Event()
+
+    class Slow(Till):
+        async def pay_slowly(self) -> int:
+            self.state.count += 1
+            if not has_begun.is_set():
+                has_begun.set()
+                await asyncio.Event().wait()
+            return self.state.count
+
+    async with cluster_of(etcd, 2, Slow, store=server.url, grace=0.05) as nodes:
+        here, there = nodes
+        reply = here.entities(Slow)[key_on(there, Slow)].once("a").ask(Slow.pay_slowly)
+        await has_begun.wait()
+        await nodes.stop(there)
+        assert await reply == 1
+    assert logs.take("the handler was cancelled")
 
 
 async def test_a_deadlock_through_once_is_found_across_nodes(etcd, server):

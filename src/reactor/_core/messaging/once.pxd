@@ -17,6 +17,7 @@ cdef class OnceCore:
 cdef class Resender(Recipient):
     cdef object extension, send, context
     cdef readonly ReplyCore attempt, reply
+    cdef bint is_sharded
     cdef Py_ssize_t losses, resends
 
     cdef prepare_reply(self, ReplyCore reply, ReplyCore first)

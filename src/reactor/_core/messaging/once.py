@@ -55,7 +55,8 @@ class OnceCore:
         if not self._ref._cell.packs_arguments():
             return first
         send = partial(self._ask_again, stamped[0], method, args, keywords)
-        return Resender(self._extension, first, send).reply
+        is_sharded = self._ref._cell.cluster_name() is not None
+        return Resender(self._extension, first, send, is_sharded).reply
 
     def _ask_again(
         self, stamp: object, method: object, args: tuple[object, ...], keywords: dict[str, object]
@@ -86,8 +87,13 @@ class Resender(Recipient):
     """Stands between an asker's reply and the attempts that are made for it."""
 
     def __init__(
-        self, extension: Extension, first: ReplyCore, send: Callable[[], ReplyCore | None]
+        self,
+        extension: Extension,
+        first: ReplyCore,
+        send: Callable[[], ReplyCore | None],
+        is_sharded: bool,
     ) -> None:
+        self.is_sharded = is_sharded  # the actor is an entity of a cluster
         self.extension = extension
         self.send = send
         self.context = copy_context()
@@ -138,10 +144,15 @@ class Resender(Recipient):
             return self.extension.is_failover(attempt.value)
         if attempt.unclaimed is not None:  # the handler has raised it
             return False
-        is_lost = attempt.value._is_lost
-        self.losses += is_lost
-        # A cluster refuses with a subclass while no node takes the message.
-        return self.losses <= MAX_LOSSES if is_lost else type(attempt.value) is not ActorStopped
+        error = attempt.value
+        if not error._is_lost:
+            if type(error) is not ActorStopped:  # no node of the cluster takes the message for now
+                return True
+            # A node that leaves, or loses its lease, cancels handlers. Only a crash has a cause.
+            if not self.is_sharded or error.__cause__ is not None:
+                return False
+        self.losses += 1
+        return self.losses <= MAX_LOSSES
 
     def resend(self, pausing: Any) -> None:
         again: ReplyCore | None = None
