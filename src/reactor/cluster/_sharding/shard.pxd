@@ -38,7 +38,7 @@ cdef class Shard(EntityGroup):
     cdef readonly set in_move
     cdef readonly dict moved
     cdef bint needs_admission
-    cdef dict unadmitted, first_terms
+    cdef readonly dict unadmitted, first_terms
     cdef ShardDrain current_drain
 
     cpdef ActorCell awake_since(self, term, key)
