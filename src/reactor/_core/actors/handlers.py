@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -92,6 +92,10 @@ class Extension:
     ) -> Callable[..., object]:
         """Do as `wrap` does, for the method of a stream. The call must return a generator."""
         return method
+
+    def wrap_task(self, actor: Any, awaitable: Awaitable[Any]) -> Awaitable[Any]:
+        """Return what a task from the actor's `start_task` awaits in place of `awaitable`."""
+        return awaitable
 
     def entity_limits(self, system: Any, cls: type) -> tuple[float | None, int | None]:
         """Return the default for `idle`, and the most idle entities that a thread keeps awake."""

@@ -18,6 +18,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactor._core.actors import own_asks
+from reactor._core.actors.handlers import PLAIN, extension_of
 from reactor._core.messaging import outboxes
 from reactor._core.scheduling import forking
 
@@ -109,14 +110,17 @@ class BackgroundTask(OwnedTask[R]):
         call, self.call, self.outbox = self.call, None, None
         error = None
         try:
-            if span is None and type(call) is CoroutineType:
+            actor = self.cell.instance
+            extension = extension_of(type(actor))
+            if span is None and extension is PLAIN and type(call) is CoroutineType:
                 result: R = await call
                 return result
             with span or contextlib.nullcontext():
                 awaitable = call() if callable(call) else call
                 if not inspect.isawaitable(awaitable):
                     raise not_async_error(self.activity)
-                return await awaitable
+                result = await extension.wrap_task(actor, awaitable)
+                return result
         except BaseException as raised:
             error = raised
             raise

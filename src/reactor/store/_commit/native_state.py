@@ -44,10 +44,13 @@ class NativeState:
         return place, gc.get_referents(self.target)
 
     def has_changed(self) -> bool:
-        now: Any = self.read()
+        return not self.matches(self.read())
+
+    def matches(self, now: Any) -> bool:
+        """Whether another reading shows the saved state."""
         before = self.state
         is_alike = now[0] == before[0] and len(now[1]) == len(before[1])
-        return not (is_alike and all(map(is_, now[1], before[1])))
+        return is_alike and all(map(is_, now[1], before[1]))
 
     def restore(self) -> bool:
         """Restore the object in place, and return whether it is now as it was."""
@@ -72,9 +75,12 @@ class ComparedState(NativeState):
 
     def has_changed(self) -> bool:
         try:
-            return not _is_equal(self.state, self.read())
+            return not self.matches(self.read())
         except Exception:  # it can no longer be read, like a closed `BytesIO`
             return True
+
+    def matches(self, now: Any) -> bool:
+        return _is_equal(self.state, now)
 
 
 class ReducedState(ComparedState):

@@ -114,7 +114,7 @@ class SavedValue:
                 return False
             now = contents_of(kind, target)
             before, after = _without_atoms(held), _without_atoms(now)
-            if not _are_identical(before, after[: len(before)]):
+            if not are_identical(before, after[: len(before)]):
                 return False
             pending.extend(after[len(before) :])
             entries[start + HEADER - 1 : start + HEADER + len(held)] = (len(now), *now)
@@ -168,14 +168,17 @@ class SavedValue:
     def changed_objects(self) -> list[object]:
         return [self.entries[start + 1] for start in self.changed_parts()]
 
-    def all_held(self) -> list[tuple[object, tuple[object, ...]]]:
-        """Return each part, with the objects that it held."""
+    def all_parts(self) -> list[tuple[object, object, tuple[object, ...]]]:
+        """Return each part's kind, the part, and the objects that it held."""
         entries, found, start = self.entries, [], 0
         while start < len(entries):
             held = _held_at(entries, start)
-            found.append((entries[start + 1], held))
+            found.append((entries[start], entries[start + 1], held))
             start += HEADER + len(held)
         return found
+
+    def all_held(self) -> list[tuple[object, tuple[object, ...]]]:
+        return [each[1:] for each in self.all_parts()]
 
     def remove_parts(self, addresses: set[int]) -> None:
         """Forget the parts that have these ids."""
@@ -235,10 +238,10 @@ def still_holds(kind: object, target: Any, held: tuple[object, ...]) -> bool:
         return bytearray.__eq__(target, held[0])
     if type(kind) is tuple and type(target) is not held[0]:
         return False
-    return _are_identical(contents_of(kind, target), held)
+    return are_identical(contents_of(kind, target), held)
 
 
-def _are_identical(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
+def are_identical(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
     return len(first) == len(second) and all(map(is_, first, second))
 
 
@@ -282,7 +285,7 @@ def _refill_dict(
     """Clear the dict only if its keys require that, since the code may be in a loop over it."""
     while kind.__len__(target) > len(keys):
         kind.popitem(target)
-    if not _are_identical(tuple(kind.keys(target)), keys):
+    if not are_identical(tuple(kind.keys(target)), keys):
         kind.clear(target)
     for key, value in zip(keys, values, strict=True):
         kind.__setitem__(target, key, value)

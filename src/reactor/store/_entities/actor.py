@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -30,6 +30,7 @@ from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._entities.handling import PlainHandler
 from reactor.store._entities.state import StateAttribute
 from reactor.store._entities.streams import in_transactions
+from reactor.store._entities.task_changes import ObservedTask
 from reactor.store._errors import CommitUnknown, Fenced
 from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
 from reactor.store._letters import delivery, letter_rows, reminders, retries, schedules
@@ -116,6 +117,9 @@ class Durability(Extension):
         if reentrant:
             raise TypeError(f"each stretch of {label} is a transaction, so it cannot be reentrant")
         return in_transactions(label, method)
+
+    def wrap_task(self, actor: DurableActor[S], awaitable: Awaitable[Any]) -> Awaitable[Any]:
+        return ObservedTask(actor, awaitable)
 
     def entity_limits(
         self, system: System, cls: type[DurableActor[Any]]

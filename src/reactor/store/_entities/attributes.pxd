@@ -1,9 +1,13 @@
 cimport cython
 
 from reactor.store._commit.parts cimport SavedValue
+from reactor.store._entities.ignored_references cimport reference_counts
+from reactor.store._entities.large_attributes cimport deferrable_values
 from reactor.store._entities.method_profiles cimport MethodProfile
-from reactor.store._entities.private_data cimport PrivateData, save_private_data
-from reactor.store._entities.sharing cimport is_flat
+from reactor.store._entities.private_data cimport PrivateData
+from reactor.store._entities.sharing cimport shallow_containers
+
+cdef object UNKNOWN, PLAIN, ASYNC, TABLES, SMALL
 
 
 cdef class SavedAttributes:
@@ -20,8 +24,16 @@ cdef class SavedAttributes:
 @cython.final
 cdef class CallAttributes(SavedAttributes):
     cdef MethodProfile profile
-    cdef object method
+    cdef object method, owner
     cdef tuple args
-    cdef bint is_redone, is_flat
+    cdef bint is_redone, is_large
+    cdef list copies
     cdef PrivateData data
     cdef public object waiting
+
+    @cython.locals(data=PrivateData, large=list)
+    cdef save_data(self, Py_ssize_t limit)
+
+
+@cython.locals(found=list)
+cdef list _shallow_copies(actor)

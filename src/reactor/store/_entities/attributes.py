@@ -18,6 +18,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 from reactor import Actor, Ref, Timer
 from reactor.extension import is_owned
@@ -29,19 +31,18 @@ from reactor.store._entities.ignored_references import (
     ignored_counts,
     reference_counts,
 )
+from reactor.store._entities.large_attributes import deferrable_values, note_large_attributes
 from reactor.store._entities.method_profiles import MethodProfile, Usage
-from reactor.store._entities.private_data import (
-    UNLIMITED,
-    CannotRestore,
-    PrivateData,
-    save_private_data,
-)
-from reactor.store._entities.sharing import is_flat
+from reactor.store._entities.named_objects import named_among
+from reactor.store._entities.private_data import UNLIMITED, PrivateData
+from reactor.store._entities.restoration import CannotRestore
+from reactor.store._entities.sharing import shallow_containers
 from reactor.store._errors import Conflict
 
 ABSENT = object()
 HANDLES = (Timer, Ref)
 SMALL = 64  # references; so much private data is saved even for a method that uses no tables
+WORTH_DEFERRING = 128  # references; after saving more, a call looks for large attributes
 OWN_PREFIX = "_reactor"  # of the attributes that Reactor keeps on an actor
 UNKNOWN, PLAIN, ASYNC, TABLES = Usage
 
@@ -133,48 +134,77 @@ class CallAttributes(SavedAttributes):
         is_late: bool = False,
     ) -> None:
         self.actor, self.profile, self.method, self.args = actor, profile, method, args
-        self.ignored, self.is_redone = None, False
+        self.ignored, self.is_redone, self.is_large = None, False, False
         self.waiting: asyncio.Lock | None = None  # held while a task waits for the right of way
         self.data: PrivateData | None = None
         self.shared = set()
-        # For flat attributes, the copy in `values` is all that a redo needs.
-        self.is_flat = not is_late and is_flat(actor)
-        if not self.is_flat and (not is_late or not _names_of(actor)):
-            limit = SMALL if profile.usage is ASYNC else UNLIMITED
-            try:  # noqa: SIM105  (`suppress` is slow)
-                self.data, self.shared = save_private_data(actor, limit, profile.known_shared)
-            except RuntimeError:  # another thread has resized a shared container meanwhile
-                pass
+        # For shallow attributes, these and `values` stand for `data` until that is needed.
+        self.copies = None if is_late else _shallow_copies(actor)
+        if self.copies is None and (not is_late or not _names_of(actor)):
+            self.save_data(SMALL if profile.usage is ASYNC else UNLIMITED)
         self.save_handles()
-        if self.data is None:
+        if self.data is None and self.copies is None:
             self.find_shared()
+        self.owner: Any = actor._reactor_entity  # type: ignore[attr-defined]
+        self.owner.call = self
+        if self.data is not None:
+            self.owner.deferred = self.data.deferred
+
+    def save_data(self, limit: int) -> None:
+        """Set `data`, unless there are more than `limit` references to save."""
+        data = PrivateData(self.actor, self.profile.known_shared)
+        large = deferrable_values(self.actor) if limit == UNLIMITED else []
+        if large and "__dict__" in self.names_in_code():  # it would bypass a `LargeAttribute`
+            large = []
+        try:
+            if data.save_first(limit, large):
+                self.data, self.shared = data, data.shared
+                self.is_large = data.size > WORTH_DEFERRING
+        except RuntimeError:  # another thread has resized a shared container meanwhile
+            pass
+        if self.data is None:
+            data.close()
+
+    def names_in_code(self) -> set[str]:
+        if self.profile.names is None:
+            self.profile.read_code(self.entity(), self.method, self.args)
+        return self.profile.names or set()
+
+    def private_data(self) -> PrivateData | None:
+        """Return the saved data, or None if there was too much to save."""
+        if self.copies is not None:
+            self.data = PrivateData(self.actor, self.profile.known_shared)
+            self.data.save_copies([(vars(self.actor), self.values), *self.copies])
+            self.copies = None
+        return self.data
+
+    def avoid_conflicts(self) -> None:
+        """Have the method's later calls take the right of way."""
+        self.profile.has_failed_redo = True
 
     def take_handles_from(self, earlier: SavedAttributes) -> None:
         """Use the handles that were saved at the plain method's first effect."""
         self.values, self.containers = earlier.values, earlier.containers
-        self.shared.clear()  # `earlier` has made them all look shared
+        self.shared = set()  # `earlier` has made them all look shared
 
     def needs_right_of_way(self) -> bool:
         """Whether a redo may be impossible, so that the first try had better meet no conflict."""
-        if self.is_flat or self.is_redone:  # later tries take their turns in `Redo`
+        if self.is_redone:  # later tries take their turns in `Redo`
             return False
         if self.data is None:
+            return self.copies is None or self.profile.has_failed_redo
+        at_risk = self.data.at_risk() if self.data.natives else []
+        if at_risk and not self.names_in_code().isdisjoint(at_risk):
             return True
-        at_risk, profile = self.data.at_risk() if self.data.natives else [], self.profile
-        if at_risk and profile.names is None:
-            profile.read_code(self.entity(), self.method, self.args)
-        return profile.has_failed_redo or any(name in (profile.names or ()) for name in at_risk)
+        return self.profile.has_failed_redo
 
     def restore_all(self) -> None:
         """Before a redo, undo every change. Raises `Conflict` if that cannot be done."""
         self.profile.usage, self.is_redone = TABLES, True
         attributes = vars(self.actor)
         own = {name: each for name, each in attributes.items() if name.startswith(OWN_PREFIX)}
-        if self.is_flat:
-            attributes.clear()
-            attributes.update(self.values | own)
-            return
-        if self.data is None:
+        data = self.private_data()
+        if data is None:
             names = ", ".join(f"self.{name}" for name in _names_of(self.actor)) or "its attributes"
             raise self.refusal(
                 f"{names} had not been saved, as the method had never used a table before. From now"
@@ -182,19 +212,12 @@ class CallAttributes(SavedAttributes):
             )
         self.values, self.containers = {}, {}  # their references would count as other code's
         try:
-            self.data.restore(self.profile.surely_shared)
+            named = partial(named_among, actor=self.actor, method=self.method)
+            data.restore(self.profile.surely_shared, named)
         except CannotRestore as error:
-            if error.args[1] is None:
-                self.profile.known_shared.clear()
-                raise self.refusal(
-                    f"self.{error.args[0]} had not been saved, as other code used to share it. From"
-                    " now on it is saved, so send the message again"
-                ) from None
-            self.profile.has_failed_redo = True
-            raise self.refusal(
-                "self.{} holds a {} that cannot be made as it was. Keep plain data there, such as a"
-                " list and an index".format(*error.args)
-            ) from error.__cause__
+            if error.args[1]:
+                self.avoid_conflicts()
+            raise self.refusal(error.args[0]) from error.__cause__
         finally:
             attributes.update(own)
             self.save_handles()
@@ -210,15 +233,34 @@ class CallAttributes(SavedAttributes):
         profile = self.profile
         if profile.usage is UNKNOWN and usage is not TABLES:
             usage = TABLES if profile.read_code(self.entity(), self.method, self.args) else usage
-        if usage > profile.usage:
+        if usage is not profile.usage and usage > profile.usage:
             profile.usage = usage
-        self.data, self.args = None, ()
+        if self.is_large and profile.usage is TABLES:
+            note_large_attributes(self.actor)
+        if self.owner.call is self:
+            self.owner.call = None
+        if self.data is not None:
+            self.data.close()
+        self.data, self.copies, self.args = None, None, ()
         if self.ignored is None:
             self.values, self.containers = {}, {}
 
     def entity(self) -> Actor:
         assert self.actor is not None
         return self.actor
+
+
+def _shallow_copies(actor: object) -> list[tuple[object, Any]] | None:
+    """Return each container with a copy, if the attributes are shallow and all are private."""
+    try:
+        found = shallow_containers(actor, SMALL)
+    except RuntimeError:  # another thread has resized a shared container meanwhile
+        return None
+    if found is None:
+        return None
+    if found and reference_counts(found).count(1) < len(found):
+        return None
+    return [(each, each.copy()) for each in found]
 
 
 def _names_of(actor: object) -> list[str]:

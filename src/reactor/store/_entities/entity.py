@@ -30,6 +30,8 @@ from reactor.store._tables.records import Record, TableSchema
 
 if TYPE_CHECKING:
     from reactor.store._entities.actor import DurableActor
+    from reactor.store._entities.attributes import CallAttributes
+    from reactor.store._entities.large_attributes import DeferredValue
     from reactor.store._letters.current import RunningLetter
 
 S = TypeVar("S")
@@ -45,6 +47,8 @@ class Entity(Owner):
         self.is_delivering = False  # it is handling letters
         self.kept_table = f"{KEPT}:{schema.name}"
         self.tokens: TokenFilter | None = None  # from the first call through `once` after a load
+        self.call: CallAttributes | None = None  # of the call under way, if it may be redone
+        self.deferred: dict[int, DeferredValue] | None = None  # that call's large attributes
         self.stashes = 0  # how often it has stashed a message
         self.erasures = 0  # how often it has found its state expired
         self.running_letter: RunningLetter | None = None

@@ -108,6 +108,8 @@ class TableSearch:
                     name, UNRESOLVED
                 )
                 self.add(value, first)
+                if name == "vars":
+                    self.names.add("__dict__")
             elif step.opname != "EXTENDED_ARG":
                 value = UNRESOLVED
             last_name = name if type(name) is str else ""

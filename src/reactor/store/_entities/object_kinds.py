@@ -3,15 +3,16 @@
 | Kind | Examples | A redo |
 |---|---|---|
 | `INERT` | numbers, classes, `Ref`s, actors, loggers | does not look inside |
-| `RESOURCE` | locks, events, queues, tasks | does not look inside |
+| `RESOURCE` | locks, events, tasks | does not look inside |
 | `CONNECTION` | sockets, files, streams | does not look inside, nor inside its direct holder |
 | `PARTS` | containers, instances of Python classes | restores its parts; see `parts` |
 | `TUPLE` | tuples, frozensets | restores what it holds |
 | `LINK` | functions, bound methods, views | restores what it holds |
 | `NATIVE` | arrays, iterators, `Random` | restores its state; see `native_state` |
+| `QUEUE` | `asyncio.Queue`, `queue.Queue` | undoes the try's operations; see `private_queues` |
 
-A library's object that holds a resource or a connection, at any depth, is a client. `sharing`
-leaves it alone with all that is in it.
+A library's object that holds a resource, a queue or a connection, at any depth, is a client.
+`sharing` leaves it alone with all that is in it.
 """
 
 from __future__ import annotations
@@ -35,8 +36,9 @@ from reactor import Actor
 from reactor._values.classes import layout_of
 from reactor.store._commit.native_state import has_native_state, is_numpy_array
 from reactor.store._commit.parts import ATOMS, BASE_KINDS, members_of
+from reactor.store._entities.private_queues import QUEUE_TYPES
 
-INERT, RESOURCE, CONNECTION, PARTS, TUPLE, LINK, NATIVE = range(7)
+INERT, RESOURCE, CONNECTION, PARTS, TUPLE, LINK, NATIVE, QUEUE = range(8)
 
 INERT_TYPES = (
     *ATOMS,
@@ -87,6 +89,8 @@ class ObjectKind:
             return INERT
         if issubclass(cls, CONNECTION_TYPES) and not issubclass(cls, io.BytesIO | io.StringIO):
             return CONNECTION
+        if cls in QUEUE_TYPES:
+            return QUEUE
         packages = {package_of(base).lstrip("_") for base in cls.__mro__}
         if issubclass(cls, RESOURCE_TYPES) or not packages.isdisjoint(RESOURCE_PACKAGES):
             return RESOURCE

@@ -8,14 +8,20 @@ from reactor.store._entities.sharing cimport ObjectGraph
 @cython.final
 cdef class PrivateData:
     cdef readonly object actor
+    cdef readonly Py_ssize_t size
     cdef readonly SavedValue parts
     cdef readonly list natives, fixed, skipped
-    cdef set doubtful
+    cdef public list clashes
+    cdef list queues
+    cdef readonly dict known_shared, deferred
+    cdef dict totals
+    cdef readonly set seen, shared
 
-    @cython.locals(position=Py_ssize_t)
-    cdef fill(self, actor, ObjectGraph graph, set shared)
+    @cython.locals(graph=ObjectGraph, size=Py_ssize_t)
+    cpdef bint save_first(self, Py_ssize_t limit, list large) except -1
+    @cython.locals(graph=ObjectGraph)
+    cdef ObjectGraph walk(self, list roots, Py_ssize_t limit)
+    @cython.locals(position=Py_ssize_t, kind=ObjectKind)
+    cpdef add(self, ObjectGraph graph, bint logs_queues)
     cdef save(self, target, ObjectKind kind)
-
-
-@cython.locals(graph=ObjectGraph, shared=set)
-cpdef tuple save_private_data(actor, Py_ssize_t limit, dict known_shared)
+    cpdef close(self)

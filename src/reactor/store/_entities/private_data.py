@@ -1,36 +1,35 @@
 """Saving all that only an entity can reach through its attributes, and restoring it for a redo.
 
-An object is restored in place if it is still private. If the try has handed it to other code, that
-code keeps it as it is, and the entity gets a new object as the old one was. The same is done for an
-object that cannot be changed back, such as an `itertools.count`.
-
 An object that looks shared may be held only by garbage, or by code that is about to drop it. So it
-is saved too, as doubtful, and is restored if it has become private by the time of the redo.
+is saved too, and is restored if it has become private by the time of the redo.
+
+Large attributes are added as the try uses them; see `large_attributes`. `restoration` puts the
+objects back.
 
 Only the entity's loop uses these.
 """
 
 from __future__ import annotations
 
-import copy
 import gc
 import sys
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
-
 from reactor.store._commit.native_state import NativeState, save_native
-from reactor.store._commit.parts import SavedValue
+from reactor.store._commit.parts import SavedValue, contents_of
+from reactor.store._entities.large_attributes import DeferredValue
 from reactor.store._entities.object_kinds import (
     NATIVE,
     PARTS,
+    QUEUE,
     TUPLE,
     ObjectKind,
     held_by_native,
-    kind_of,
 )
+from reactor.store._entities.private_queues import QueueLog
+from reactor.store._entities.restoration import UNDECIDED, Restoration
 from reactor.store._entities.sharing import ObjectGraph
 
 UNLIMITED = sys.maxsize
@@ -38,31 +37,106 @@ WORTH_REMEMBERING = 4096  # references within shared objects; later walks then s
 MAX_REMEMBERED = 1024
 
 
-class CannotRestore(Exception):
-    """An object cannot be made as it was.
+class PrivateData:
+    """The private objects of one entity as they were before a call. `close` ends its use.
 
-    The arguments are its attribute's name, and its type's name or None if it was not saved.
+    `known_shared` is as for `ObjectGraph`.
     """
 
-
-class PrivateData:
-    """The private objects of one entity as they were at one moment."""
-
-    def __init__(self, actor: object, graph: ObjectGraph, shared: set[int]) -> None:
-        self.fill(actor, graph, shared)
-
-    def fill(self, actor: object, graph: ObjectGraph, shared: set[int]) -> None:
-        """The body of `__init__`, whose arguments compiled code cannot give types."""
+    def __init__(self, actor: object, known_shared: dict[int, int]) -> None:
         self.actor = actor
+        self.known_shared = known_shared
+        self.size = 0  # the references in what has been saved
         self.parts = SavedValue(None, None)
         self.natives: list[NativeState] = []
         # Each object that has no parts, and after it the tuple of the objects that it held.
         self.fixed: list[Any] = []
-        self.skipped = [graph.objects[position] for position in graph.skipped]
-        self.doubtful = {id(graph.objects[e]) for e in shared if e not in graph.within_clients}
+        self.skipped: list[object] = []
+        self.queues: list[QueueLog] = []
+        # Each object with a clash, and after it the attribute's name or None; see `task_changes`.
+        self.clashes: list[object] = []
+        # The rest are by id.
+        self.deferred: dict[int, DeferredValue] = {}
+        self.seen: set[int] = set()  # all that a walk has met, and the deferred values
+        self.shared: set[int] = set()  # what has looked shared
+        self.totals: dict[int, int] = {}  # all references to each object that was held from outside
+
+    def save_first(self, limit: int, large: list[object]) -> bool:
+        """Save all but the `large` values, or return False if that is over `limit` references."""
+        for value in large:
+            self.seen.add(id(value))
+            self.deferred[id(value)] = DeferredValue(value, self.save_more)
+        graph = self.walk([], limit)
+        if graph is None:
+            return False
+        size = 0
+        for position in graph.shared:
+            size += graph.sizes[position]
+        if size > WORTH_REMEMBERING:
+            if self.deferred:  # one of them may be what holds the objects that look shared
+                graph.objects.clear()  # these references would count
+                self.seen.clear()
+                self.deferred.clear()
+                large.clear()
+                value = None
+                return self.save_first(limit, large)
+            if len(self.known_shared) > MAX_REMEMBERED:
+                self.known_shared.clear()
+            for position in list(graph.held_outside)[:MAX_REMEMBERED]:
+                address = id(graph.objects[position])
+                self.known_shared.setdefault(address, graph.inner_counts[position])
+        self.add(graph, True)
+        return True
+
+    def save_copies(self, copies: list[tuple[object, Any]]) -> None:
+        """Save private containers that hold nothing else to save, each from its earlier copy."""
+        for target, earlier in copies:
+            held = contents_of(type(earlier), earlier)
+            self.parts.entries.extend((type(earlier), target, len(held), *held))
+            self.seen.add(id(target))
+
+    def save_more(self, values: list[object], is_private: bool) -> None:
+        """Save objects that the try has not reached so far, and all that they hold."""
+        if is_private:
+            self.seen.difference_update(map(id, values))
+        elif self.seen.issuperset(map(id, values)):
+            return
+        graph = self.walk(values if is_private else [values], UNLIMITED)
+        assert graph is not None
+        self.add(graph, True)
+
+    def walk(self, roots: list[object], limit: int) -> ObjectGraph | None:
+        """Find the objects that have not been seen yet, and which of them are shared."""
+        graph = ObjectGraph(self.actor, roots, limit, self.known_shared, self.seen)
+        if not graph.walk():
+            return None
+        if graph.find_shared():
+            return graph
+        graph.objects.clear()  # these references would count
+        self.known_shared.clear()
+        return self.walk(roots, limit)
+
+    def add(self, graph: ObjectGraph, logs_queues: bool) -> None:
         for position in range(len(graph.objects)):
-            if position not in graph.within_clients and position not in graph.skipped:
-                self.save(graph.objects[position], graph.kinds[position])
+            target, kind = graph.objects[position], graph.kinds[position]
+            self.seen.add(id(target))
+            self.size += graph.sizes[position]
+            if position in graph.shared:
+                self.shared.add(id(target))
+            if position in graph.skipped:
+                self.skipped.append(target)
+            elif kind.code == QUEUE:
+                if logs_queues and position not in graph.shared and "_put" not in vars(target):
+                    self.queues.append(QueueLog(target, self.actor))
+                continue
+            elif position in graph.within_clients:
+                continue
+            else:
+                self.save(target, kind)
+            if position in graph.held_outside:
+                self.totals[id(target)] = (
+                    graph.held_outside[position] + graph.inner_counts[position]
+                )
 
     def save(self, target: Any, kind: ObjectKind) -> None:
         if kind.code == PARTS:
@@ -77,220 +151,109 @@ class PrivateData:
         if state is not None:
             self.natives.append(state)
 
+    def close(self) -> None:
+        self.deferred.clear()  # they refer to this
+        while self.queues:
+            self.queues.pop().close()
+
+    def snapshot(self) -> PrivateData:
+        """Save the same objects as they are now, with those that the try has added."""
+        for deferred in self.deferred.values():
+            if deferred.earlier:
+                deferred.save_whole()
+        made = PrivateData(self.actor, self.known_shared)
+        stops = {address for address, each in self.deferred.items() if not each.is_saved}
+        saved = [*[each for each, _ in self.parts.all_held()], *self.fixed[::2]]
+        graph = ObjectGraph(self.actor, [saved], UNLIMITED, self.known_shared, stops)
+        graph.walk()
+        graph.find_shared()
+        made.add(graph, False)
+        return made
+
     def at_risk(self) -> list[str]:
         """Return the attributes that hold an object whose changes could not be undone."""
         risky = {id(each.target) for each in self.natives if type(each) is NativeState}
-        risky -= self.doubtful
+        risky -= self.shared
         return Restoration(self).attributes_holding(risky) if risky else []
 
-    def restore(self, surely_shared: set[int]) -> None:
+    def restore(self, surely_shared: set[int], named_among: Callable[[set[int]], set[int]]) -> None:
         """Make the entity's attributes as they were. Raises `CannotRestore`.
 
         `surely_shared` has the ids of the objects that were still shared after a collection of
         garbage. This adds to it, so that one object does not cause a collection in every redo.
+        `named_among` picks those of some ids that are known to be shared without one.
         """
-        private = self.private_now()
-        unsure = self.maybe_changed() - private - surely_shared
+        while self.deferred:
+            self.deferred.popitem()[1].save_whole()
+        for log in self.queues:
+            log.undo()
+        outside = self.held_outside()
+        private, counts = self.private_now()
+        sure = outside.keys() & surely_shared
+        unsure = self.changed_within(outside.keys() - private, sure)
         if unsure:
-            gc.collect()
-            private = self.private_now()
+            sure |= named_among(outside.keys() - private - sure)
+            unsure = self.changed_within(outside.keys() - private, sure)
+        if unsure:
+            for generation in (1, 2):  # the young ones are quick to collect, and mostly suffice
+                gc.collect(generation)
+                private, left = self.private_now()
+                if not self.changed_within(outside.keys() - private, sure):
+                    break
             if len(surely_shared) > MAX_REMEMBERED:
                 surely_shared.clear()
-            surely_shared |= unsure - private
-        self.forget(self.doubtful - private)
-        self.doubtful = set()
+            held = outside.keys() - private
+            surely_shared |= held
+            # Garbage may be all that held the others at the start.
+            sure |= {e for e in held if counts.get(e, 0) - left.get(e, 0) < outside[e]}
+            for address in self.changed_within(held, sure):
+                restoration = Restoration(self)
+                raise restoration.failure(restoration.objects.get(address), UNDECIDED)
+        if outside:
+            self.forget(Restoration(self).within(outside.keys() - private))
+            self.totals.clear()
         Restoration(self).run(private)
 
-    def maybe_changed(self) -> set[int]:
-        """Return the ids of the doubtful objects that have changed, or that were not saved."""
-        if not self.doubtful:
+    def held_outside(self) -> dict[int, int]:
+        """Return, by id, the references that each object had from outside when it was saved."""
+        if not self.totals:
+            return {}
+        inner: Counter[int] = Counter()
+        for held in Restoration(self).held.values():
+            inner.update(filter(self.totals.__contains__, map(id, held)))
+        return {key: total - inner[key] for key, total in self.totals.items() if total > inner[key]}
+
+    def changed_within(self, holders: set[int], apart_from: set[int]) -> set[int]:
+        """Return the ids of what has changed, or was not saved, within only the first objects."""
+        if holders <= apart_from:
             return set()
         changed = [*self.parts.changed_objects(), *self.skipped]
         changed += [each.target for each in self.natives if each.has_changed()]
-        return self.doubtful.intersection(map(id, changed))
+        restoration = Restoration(self)
+        return (restoration.within(holders) - restoration.within(apart_from)) & {*map(id, changed)}
 
     def forget(self, addresses: set[int]) -> None:
         if addresses:
             self.parts.remove_parts(addresses)
             self.natives = [each for each in self.natives if id(each.target) not in addresses]
-            pairs = zip(self.fixed[::2], self.fixed[1::2], strict=True)
-            self.fixed = [each for pair in pairs if id(pair[0]) not in addresses for each in pair]
+            self.fixed = _pairs_without(self.fixed, addresses)
+            self.clashes = _pairs_without(self.clashes, addresses)
 
-    def private_now(self) -> set[int]:
-        """Return the ids of the objects that only the entity and this saved data can reach."""
-        graph = ObjectGraph(self.actor, self.roots(), UNLIMITED, {})
-        graph.walk()
-        shared = graph.find_shared() or set()
-        return {id(each) for index, each in enumerate(graph.objects) if index not in shared}
+    def private_now(self) -> tuple[set[int], dict[int, int]]:
+        """Return the ids of the objects that only the entity and this saved data can reach.
 
-    def roots(self) -> list[object]:
+        Also returns, by id, the number of references to each other object from outside.
+        """
+        roots = [self.parts.entries, self.fixed, self.skipped, self.clashes]
         states = [vars(each) for each in self.natives]
-        return [self.parts.entries, self.fixed, self.skipped, *states]
+        graph = ObjectGraph(self.actor, [*roots, *states], UNLIMITED, {}, set())
+        graph.walk()
+        graph.find_shared()
+        addresses = list(map(id, graph.objects))
+        private = {each for index, each in enumerate(addresses) if index not in graph.shared}
+        return private, {addresses[index]: count for index, count in graph.held_outside.items()}
 
 
-class Restoration:
-    """One restoring of some `PrivateData`. Its tables are by the id of the saved object."""
-
-    def __init__(self, data: PrivateData) -> None:
-        self.data = data
-        self.natives = {id(each.target): each for each in data.natives}
-        self.objects: dict[int, Any] = {}
-        self.held: dict[int, tuple[object, ...]] = {}
-        fixed = zip(data.fixed[::2], data.fixed[1::2], strict=True)
-        for target, held in (*data.parts.all_held(), *fixed):
-            self.objects[id(target)] = target
-            self.held[id(target)] = self.held.get(id(target), ()) + held
-        self.replacements: dict[int, object] = {}
-
-    def run(self, private: set[int]) -> None:
-        data = self.data
-        for each in data.skipped:
-            if id(each) in private:  # it was taken for shared, and so was not saved
-                raise CannotRestore(self.failure(each).args[0], None)
-        private.add(id(data.actor))
-        outdated = [id(each) for each in data.parts.changed_objects() if id(each) not in private]
-        for address, state in self.natives.items():
-            if state.has_changed() and not (address in private and state.restore()):
-                outdated.append(address)
-        if outdated:
-            self.replace(self.with_dependents(outdated, private))
-        try:
-            data.parts.restore()
-        except Exception as error:  # as from a `bytearray` that a view keeps from shrinking
-            raise self.failure(data.parts.changed_objects()[-1]) from error
-
-    def with_dependents(self, outdated: list[int], private: set[int]) -> set[int]:
-        """Add what must be replaced too, so that the entity and other code share no half."""
-        holders = self.holders()
-        replaced: set[int] = set()
-        for address in outdated:  # which grows meanwhile
-            if address in replaced:
-                continue
-            replaced.add(address)
-            if not self.can_replace(address):
-                raise self.failure(self.objects[address])
-            for holder in holders.get(address, ()):
-                target = self.objects[holder]
-                has_parts = target is self.data.actor or _code_of(target) == PARTS
-                if holder not in private or not has_parts:
-                    outdated.append(holder)
-            if address not in self.natives:
-                inner = [id(each) for each in self.held[address] if id(each) not in private]
-                outdated += [each for each in inner if self.can_replace(each)]
-        return replaced
-
-    def can_replace(self, address: int) -> bool:
-        if address in self.natives:
-            # A rebuilt object would go on sharing an array's memory, or an inner iterator.
-            inner = [each for each in self.held[address] if id(each) in self.natives]
-            return self.natives[address].can_rebuild and not inner
-        return address in self.objects and _code_of(self.objects[address]) in (PARTS, TUPLE)
-
-    def replace(self, replaced: set[int]) -> None:
-        """Make a new object for each of these, and put it in the old one's place in the data."""
-        for address in replaced:
-            if address in self.natives and any(id(e) in replaced for e in self.held[address]):
-                raise self.failure(self.objects[address])
-            try:
-                self.replacement_for(self.objects[address], replaced)
-            except Exception as error:
-                raise self.failure(self.objects[address]) from error
-        data, new = self.data, self.replacements
-        data.parts.entries[:] = [new.get(id(each), each) for each in data.parts.entries]
-        for index in range(0, len(data.fixed), 2):
-            if id(data.fixed[index]) in new:
-                target = data.fixed[index] = new[id(data.fixed[index])]
-                held = target if _code_of(target) == TUPLE else held_by_native(target)
-                data.fixed[index + 1] = tuple([*held])  # type: ignore[misc]  # noqa: C409
-        for state in data.natives:
-            if id(state.target) in new:
-                state.target = new[id(state.target)]
-                state.state = state.read()
-
-    def replacement_for(self, target: Any, replaced: set[int]) -> object:
-        """Return the object to use in place of `target`. One with parts is filled in later."""
-        address = id(target)
-        if address not in replaced:
-            return target
-        if address not in self.replacements:
-            if address in self.natives:
-                made = self.natives[address].rebuild()
-            elif isinstance(target, tuple | frozenset):
-                base: Any = tuple if isinstance(target, tuple) else frozenset
-                items = [self.replacement_for(each, replaced) for each in target]
-                made = base.__new__(type(target), items)
-            else:
-                made = _blank(target)
-            self.replacements[address] = made
-        return self.replacements[address]
-
-    def holders(self) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
-        known = {*self.objects, *map(id, self.data.skipped)}
-        for address, held in self.held.items():
-            for inner in known.intersection(map(id, held)):
-                found.setdefault(inner, []).append(address)
-        return found
-
-    def attributes_holding(self, addresses: Iterable[int]) -> list[str]:
-        """Return the names of the attributes from which one of these objects could be reached."""
-        holders, pending, seen = self.holders(), list(addresses), set()
-        for address in pending:  # which grows meanwhile
-            if address not in seen:
-                seen.add(address)
-                pending += holders.get(address, ())
-        actor = self.data.actor
-        cls: type = type(actor)
-        held, slots = self.held[id(vars(actor))], kind_of(cls, True).members
-        names = [*held[: len(held) // 2], *(each.__name__ for each in slots)]
-        values = (*held[len(held) // 2 :], *self.held.get(id(actor), ())[1:])
-        return [str(name) for name, each in zip(names, values, strict=True) if id(each) in seen]
-
-    def failure(self, target: object) -> CannotRestore:
-        names = self.attributes_holding([id(target)])
-        return CannotRestore(names[0] if names else "an attribute", type(target).__name__)
-
-
-def save_private_data(
-    actor: object, limit: int, known_shared: dict[int, int]
-) -> tuple[PrivateData | None, set[int]]:
-    """Save the actor's private objects, or none if they hold more than `limit` references.
-
-    Also returns the ids of the shared objects. `known_shared` is as for `ObjectGraph`, and this
-    keeps it up to date.
-    """
-    graph = ObjectGraph(actor, [], limit, known_shared)
-    if not graph.walk():
-        return None, set()
-    shared = graph.find_shared()
-    if shared is None:
-        graph.objects.clear()  # these references would count
-        known_shared.clear()
-        return save_private_data(actor, limit, known_shared)
-    size, addresses = 0, set()
-    for position in shared:
-        size += graph.sizes[position]
-        addresses.add(id(graph.objects[position]))
-    if size > WORTH_REMEMBERING:
-        if len(known_shared) > MAX_REMEMBERED:
-            known_shared.clear()
-        for position in graph.held_outside[:MAX_REMEMBERED]:
-            known_shared.setdefault(id(graph.objects[position]), graph.inner_counts[position])
-    return PrivateData(actor, graph, shared), addresses
-
-
-def _code_of(target: object) -> int:
-    cls: type = type(target)
-    return kind_of(cls).code
-
-
-def _blank(target: Any) -> object:
-    """Return a new object of the same class, without running the class's own code."""
-    cls: Any = type(target)
-    if isinstance(target, Struct):
-        return copy.copy(target)
-    base: Any = kind_of(cls).base or object
-    made = base.__new__(cls) if base is not object or cls.__module__ != "types" else cls()
-    if base is deque:
-        deque.__init__(made, (), target.maxlen)
-    return made
+def _pairs_without(items: list[Any], addresses: set[int]) -> list[Any]:
+    pairs = zip(items[::2], items[1::2], strict=True)
+    return [each for pair in pairs if id(pair[0]) not in addresses for each in pair]

@@ -4,7 +4,7 @@ from reactor.store._commit.parts cimport contents_of
 from reactor.store._entities.ignored_references cimport ignored_counts, reference_counts
 from reactor.store._entities.object_kinds cimport ObjectKind
 
-cdef int INERT, RESOURCE, CONNECTION, PARTS, TUPLE, NATIVE
+cdef int INERT, RESOURCE, CONNECTION, PARTS, TUPLE, NATIVE, QUEUE
 cdef ObjectKind LIST_KIND, DICT_KIND
 cdef object kind_of
 
@@ -15,8 +15,10 @@ cdef class ObjectGraph:
     cdef readonly Py_ssize_t remaining
     cdef object package
     cdef dict known_shared, positions
-    cdef readonly list objects, kinds, inner_counts, sizes, skipped, held_outside
-    cdef readonly set within_clients
+    cdef readonly list objects, kinds, inner_counts, sizes, skipped
+    cdef readonly dict held_outside
+    cdef set stops
+    cdef readonly set within_clients, shared
     cdef list children, resource_holders, connection_holders
 
     @cython.locals(position=Py_ssize_t, before=Py_ssize_t)
@@ -26,12 +28,15 @@ cdef class ObjectGraph:
     @cython.locals(kind=ObjectKind, children=list)
     cdef add(self, Py_ssize_t parent, tuple held)
     @cython.locals(counts=list, ignored=dict, position=Py_ssize_t)
-    cpdef set find_shared(self)
+    cpdef bint find_shared(self) except -1
     @cython.locals(found=set)
     cdef set within(self, list pending)
 
 
 @cython.locals(cls=object, own=object)
-cpdef bint is_flat(actor) except -1
+cpdef list shallow_containers(actor, Py_ssize_t limit)
+cdef bint _are_leaves(items) except -1
+@cython.locals(cls=object)
+cdef bint _is_leaf(target) except -1
 @cython.locals(cls=object)
 cdef ObjectKind _kind_for(target)

@@ -17,9 +17,11 @@ from reactor.store._commit.parts import contents_of
 from reactor.store._entities import object_kinds
 from reactor.store._entities.ignored_references import ignored_counts, reference_counts
 from reactor.store._entities.object_kinds import ObjectKind, held_by_native, kind_of
+from reactor.store._entities.private_queues import waiters_of
 
 INERT, RESOURCE, CONNECTION = object_kinds.INERT, object_kinds.RESOURCE, object_kinds.CONNECTION
 PARTS, TUPLE, NATIVE = object_kinds.PARTS, object_kinds.TUPLE, object_kinds.NATIVE
+QUEUE = object_kinds.QUEUE
 LIST_KIND, DICT_KIND = kind_of(list), kind_of(dict)
 
 _has_state: dict[type, bool] = {}  # for each `NATIVE` class; one without a state is a resource
@@ -30,15 +32,23 @@ class ObjectGraph:
 
     The walk gives up once it has met more than `limit` references. It does not enter the objects
     whose ids are in `known_shared`, which has the number of references from within the graph that
-    each had when it was found to be shared.
+    each had when it was found to be shared. It passes over the objects whose ids are in `stops`.
     """
 
     def __init__(
-        self, actor: object, others: list[object], limit: int, known_shared: dict[int, int]
+        self,
+        actor: object,
+        others: list[object],
+        limit: int,
+        known_shared: dict[int, int],
+        stops: set[int],
     ) -> None:
         cls: type = type(actor)
         own = kind_of(cls, True)
         roots = [actor.__dict__, *others, actor] if own.members else [actor.__dict__, *others]
+        if stops:
+            roots = [each for each in roots if id(each) not in stops]
+        self.stops = stops
         self.package = own.package  # its classes are never taken for a library's
         self.remaining = limit
         self.known_shared = known_shared
@@ -53,8 +63,10 @@ class ObjectGraph:
         self.resource_holders: list[int] = []
         self.connection_holders: list[int] = []
         self.skipped: list[int] = []  # the positions of those in `known_shared`
-        self.held_outside: list[int] = []  # this and the next are filled by `find_shared`
+        # `find_shared` fills these three. The first has the number of references from outside.
+        self.held_outside: dict[int, int] = {}
         self.within_clients: set[int] = set()
+        self.shared = self.within_clients
         for root in roots:
             self.positions[id(root)] = len(self.kinds)
             self.kinds.append(own if root is actor else _kind_for(root))
@@ -88,6 +100,8 @@ class ObjectGraph:
             self.add(position, tuple(target) if is_tuple else contents_of(base, target))
         if kind.members:
             self.add(position, contents_of(kind.members, target))
+        elif kind.code == QUEUE:
+            self.resource_holders.append(position)
         elif kind.code > TUPLE:
             self.remaining -= target.__sizeof__() // 64 if kind.code == NATIVE else 0
             if self.remaining >= 0:
@@ -102,7 +116,7 @@ class ObjectGraph:
             if cls is int or cls is str or cls is float or cls is bool or each is None:
                 continue
             kind = _kind_for(each)
-            if kind.code == INERT:
+            if kind.code == INERT or (self.stops and id(each) in self.stops):
                 continue
             if kind.code < PARTS or (kind.code == NATIVE and not _is_readable(each)):
                 self.resource_holders.append(parent)
@@ -122,23 +136,26 @@ class ObjectGraph:
             else:
                 children.append(position)
 
-    def find_shared(self) -> set[int] | None:
-        """Return the positions of the shared objects, or None if `known_shared` is outdated."""
+    def find_shared(self) -> bool:
+        """Find the shared objects. Returns False if `known_shared` is outdated."""
         counts, ignored = reference_counts(self.objects), ignored_counts()
         for position in range(self.root_count, len(counts)):
             if ignored:
                 counts[position] -= ignored.get(id(self.objects[position]), 0)
+            if self.resource_holders and self.kinds[position].code == QUEUE:
+                counts[position] -= waiters_of(self.objects[position])
             if counts[position] > self.inner_counts[position]:
-                self.held_outside.append(position)
+                self.held_outside[position] = counts[position] - self.inner_counts[position]
         for position in self.skipped:
             inner = self.known_shared.get(id(self.objects[position]), counts[position])
             if counts[position] <= max(inner, self.inner_counts[position]):
-                return None
+                return False
         if self.resource_holders:
             self.within_clients = self.within(self.clients())
-        if not self.held_outside:
-            return self.within_clients
-        return self.within(list(self.held_outside)) | self.within_clients
+        self.shared = self.within_clients
+        if self.held_outside:
+            self.shared = self.within(list(self.held_outside)) | self.within_clients
+        return True
 
     def within(self, pending: list[int]) -> set[int]:
         """Return these positions and those of all that their objects hold, apart from the roots."""
@@ -184,14 +201,44 @@ class ObjectGraph:
         return False
 
 
-def is_flat(actor: object) -> bool:
-    """Whether the actor has no slots, and no attribute whose object a redo would look inside."""
-    for each in actor.__dict__.values():
-        cls: type = type(each)
-        if not (cls is int or cls is str or each is None) and _kind_for(each).code >= PARTS:
-            return False
+def shallow_containers(actor: object, limit: int) -> list[Any] | None:
+    """Return the containers among the attributes, if a copy of each is all that a redo needs.
+
+    That takes an actor without slots, and at most `limit` items, none of which a redo looks inside.
+    """
+    found: list[Any] = []
+    for value in actor.__dict__.values():
+        cls: type = type(value)
+        if cls is list or cls is dict or cls is set:
+            limit -= len(value)
+            if (
+                limit < 0
+                or not _are_leaves(value)
+                or (cls is dict and not _are_leaves(value.values()))
+            ):
+                return None
+            found.append(value)
+        elif not _is_leaf(value):
+            return None
     own: type = type(actor)
-    return not kind_of(own, True).members
+    return None if kind_of(own, True).members else found
+
+
+def _are_leaves(items: Any) -> bool:
+    for each in items:  # noqa: SIM110  (compiled)
+        if not _is_leaf(each):
+            return False
+    return True
+
+
+def _is_leaf(target: object) -> bool:
+    cls: type = type(target)
+    return cls is int or cls is str or target is None or _kind_for(target).code < PARTS
+
+
+def is_larger(actor: object, value: object, limit: int) -> bool:
+    """Whether an attribute's value holds more than `limit` references, at any depth."""
+    return not ObjectGraph(actor, [[value]], limit, {}, {id(actor), id(actor.__dict__)}).walk()
 
 
 def _kind_for(target: object) -> ObjectKind:
