@@ -297,7 +297,9 @@ class Numbered(Account):
     """Its numbers cannot be taken back."""
 
     def __init__(self, kind):
-        self.numbers = (n for n in range(99)) if kind == "generator" else itertools.cycle(range(99))
+        self.numbers = (
+            (n for n in range(99)) if kind == "generator" else itertools.islice(range(99), 99)
+        )
 
     async def add(self):
         table, number = self.system.store.table("t", int), next(self.numbers)
@@ -315,7 +317,7 @@ class Numbered(Account):
         await conflicts.meet()
 
 
-@pytest.mark.parametrize("kind", ["generator", "cycle"])
+@pytest.mark.parametrize("kind", ["generator", "islice"])
 async def test_what_cannot_be_restored_avoids_conflicts_or_is_named(system, kind):
     entities = system.entities(type("Numbered", (Numbered,), {}), kind)
     await entities["a"].ask(Numbered.leave_alone, Conflicts(system, 2))

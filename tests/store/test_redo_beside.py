@@ -141,7 +141,9 @@ async def test_a_redo_keeps_what_a_background_task_has_changed(system):
 
 @pytest.mark.parametrize("by_task", [lambda it: it.a.clear(), assign("a", ())])
 async def test_changes_that_cannot_be_separated_are_named(system, by_task):
-    busy = system.entities(Busy, lambda it: setattr(it, "a", [1]), by_task)["a"]
+    busy = system.entities(type("Busy", (Busy,), {}), lambda it: setattr(it, "a", [1]), by_task)[
+        "a"
+    ]
     with pytest.raises(Conflict, match=r"the handler and a background task have changed self\.a\."):
         await busy.ask(Busy.work, lambda it: it.a.append(2), Conflicts(system))
 
