@@ -75,17 +75,22 @@ CLEAR = "DELETE FROM reactor_records WHERE name = ? AND key >= ? AND key < ?"
 CHANGES = """
 CREATE TEMP VIEW changes (name, key, expected, version, schema, data, due)
     AS SELECT 0, 0, 0, 0, 0, 0, 0;
-CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes WHEN new.name IS NOT NULL BEGIN
+CREATE TEMP TRIGGER updating INSTEAD OF INSERT ON changes
+WHEN new.expected > 0 AND new.data IS NOT NULL BEGIN
     UPDATE reactor_records
-        SET version = new.version, schema = new.schema, data = coalesce(new.data, data),
-            due = new.due
-        WHERE new.expected > 0 AND name = new.name AND key = new.key AND version = new.expected;
-    SELECT RAISE(ABORT, 'reactor_records.version') WHERE new.expected > 0 AND changes() = 0;
+        SET version = new.version, schema = new.schema, data = new.data, due = new.due
+        WHERE name = new.name AND key = new.key AND version = new.expected;
+    SELECT RAISE(ABORT, 'reactor_records.version') WHERE changes() = 0;
+END;
+CREATE TEMP TRIGGER others INSTEAD OF INSERT ON changes
+WHEN (new.expected <= 0 OR new.data IS NULL) AND new.name IS NOT NULL BEGIN
     DELETE FROM reactor_records
-        WHERE (new.data IS NULL OR new.expected < 0) AND name = new.name AND key = new.key;
+        WHERE (new.data IS NULL OR new.expected < 0) AND name = new.name AND key = new.key
+            AND (new.expected <= 0 OR version = new.expected);
+    SELECT RAISE(ABORT, 'reactor_records.version') WHERE new.expected > 0 AND changes() = 0;
     INSERT INTO reactor_records
         SELECT new.name, new.key, new.version, new.schema, new.data, new.due
-        WHERE new.expected <= 0 AND new.data IS NOT NULL;
+        WHERE new.data IS NOT NULL;
 END;
 """
 

@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from reactor._base.keywords import call_with
+from reactor._base.keywords import KeywordNames, call_with
 from reactor.extension import defer_reply
 from reactor.store._backends import paging
 from reactor.store._backends.base import REMINDERS, TELLS, Change, ScannedRow
@@ -56,7 +56,7 @@ class DeliveryRun:
         is_trial: bool,
     ) -> None:
         self.actor, self.entity, self.is_trial = actor, entity, is_trial
-        self.source, self.store = entity.waiters.source, entity.waiters.store
+        self.source, self.store = self.entity.waiters.source, self.entity.waiters.store
         self.epoch = self.source.epoch
         self.table = f"{TELLS if reminder is None else REMINDERS}:{entity.schema.name}"
         self.reminder = reminder
@@ -73,6 +73,7 @@ class DeliveryRun:
         self.has_called = False  # whether it has got as far as its method
         self.inputs: SavedInputs | None = None
         self.first: Transaction | None = None
+        self.last: Transaction | None = None  # the run's latest, if `advance` has committed it
 
     def take_page(self, rows: list[ScannedRow]) -> None:
         self.rows, self.deadline = rows, now() + MAX_SECONDS
@@ -95,11 +96,12 @@ class DeliveryRun:
         assert rows is not None
         while self.handled < len(rows):
             row = rows[self.handled]
-            if row[4] is not None and row[4] > self.store._clock.time():
+            if row[4] and row[4] > self.store._clock.time():
                 return DeliveryReport(row[4], self.handled)
             if self.handled and now() > self.deadline:
                 return DeliveryReport(AT_ONCE, self.handled)
             if self.is_trial or type(row[3]) is not bytes or not self.handle_at_once(row):
+                self.last = None
                 return None
             self.handled += 1
         if self.reminder or not paging.is_full(rows, self.limit, self.page_bytes):
@@ -138,7 +140,9 @@ class DeliveryRun:
         inputs.release(transaction)
         if transaction.error is not None:
             self.first = transaction
-        return transaction.error is None
+            return False
+        self.last = transaction
+        return True
 
     def has_expired(self) -> bool:
         """Whether the letter is a reminder whose state has been erased since it was read."""
@@ -163,20 +167,25 @@ class DeliveryRun:
         args: tuple[object, ...],
     ) -> object:
         self.has_called, tracer = True, self.store._tracer
-        if tracer is None:
-            return call_with(method, self.actor, args)
-        return tracer.deliver(content.trace, content.name is not None, name, self.actor, args)
+        if tracer is not None:
+            return tracer.deliver(content.trace, content.name is not None, name, self.actor, args)
+        if not args or type(args[-1]) is not KeywordNames:
+            return method(self.actor, *args)
+        return call_with(method, self.actor, args)
 
     def answer(self, report: DeliveryReport) -> DeliveryReport | None:
         """Return the report, or None if the reply has been deferred until the commits are stored.
 
-        An empty transaction holds the report back. If one of the commits fails, the dispatcher gets
-        the error instead, and the letters are still in the database.
+        The last transaction, or else an empty one, holds the report back. If one of the commits
+        fails, the dispatcher gets the error instead, and the letters are still in the database.
         """
-        last = Transaction.__new__(Transaction)
-        last.prepare(self.entity.waiters, None, None)
-        last.epoch, last.value = self.epoch, report
-        last.submit()
+        last = self.last
+        if last is None or not last.is_pending:
+            last = Transaction.__new__(Transaction)
+            last.prepare(self.entity.waiters, None, None)
+            last.epoch = self.epoch
+            last.submit()
+        last.value = report
         if last.is_pending:
             last.answer = defer_reply(self.actor)
             return None

@@ -32,6 +32,8 @@ from reactor.store._tables.records import LIMITS, PLAIN, UNTYPED, encode, first_
 
 AT_ONCE = 0.0  # the due time of a new tell, which is in the past whatever the clock says
 
+SHORT_ARRAYS = range(0x90, 0xA0)  # the first bytes of msgpack's arrays of 0 to 15 items
+
 ONCE_SUFFIX = ":once"  # ends the name of a handler's variant; see `_once.variants`
 
 
@@ -246,7 +248,12 @@ def unpack_arguments(
     data = bytes(content.args)
     if content.keywords is not None:
         return _keywords_of(cls, method, content.method).decode(content.keywords, data)
-    count = len(tree_of(data) if is_exact(data) else _split(data))
+    if is_exact(data):
+        count = len(tree_of(data))
+    elif data[0] in SHORT_ARRAYS:
+        count = data[0] - SHORT_ARRAYS.start
+    else:
+        count = len(_split(data))
     args: tuple[object, ...] = codec_of(cls, method, content.method, count).decode(data)
     return args
 

@@ -6,8 +6,9 @@ import os
 import selectors
 import socket
 import time
-from collections.abc import Coroutine
-from typing import Any, NamedTuple, TypeVar
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar, cast
 
 import asyncpg
 
@@ -31,6 +32,7 @@ OTHER_HOSTS_WAIT = 0.5  # seconds for the other hosts to answer, once one can be
 HOST_RETRY = 0.2  # seconds between tries of a host that has failed, while another is silent
 POOLER_WAIT = 0.3  # seconds for a pooler to serve a second client, beyond its usual round trips
 POOLER_ROUNDS = 4
+READ_SIZE = 96 * 2**10  # bytes; for asyncio's 256 KiB, malloc would map new memory at each read
 
 # These override the role's, the database's and the URL's. A server may not know all of them.
 SETTINGS = {
@@ -102,25 +104,45 @@ class ConnectionLoop(asyncio.SelectorEventLoop):
     It uses `poll`, because a child would share the registrations of an `epoll` with its parent.
     """
 
+    # These are asyncio's own.
+    _ready: deque[asyncio.Handle]
+    _run_once: Callable[[], None]
+
     def __init__(self, tcp_options: list[tuple[int, int, int]]) -> None:
         super().__init__(selectors.PollSelector())
         self.tcp_options = tcp_options
 
     def complete(self, coroutine: Coroutine[object, None, T]) -> T:
-        """Do `run_until_complete`, but skip its last pass of the loop after a success."""
+        """Do `run_until_complete`, but poll only while the coroutine waits.
 
-        async def run() -> T:
-            try:
-                result = await coroutine
-            except BaseException:
-                self.call_soon(self.stop)  # one more pass closes a connection that was dropped
-                raise
+        That takes one poll for a statement, where the loop's own passes would take four.
+        """
+        task = self.create_task(coroutine)
+        asyncio._set_running_loop(self)
+        try:
+            self._run_ready()
+            while not task.done():
+                self._run_once()
+                self._run_ready()
+        finally:
+            asyncio._set_running_loop(None)
+        if task.cancelled() or task.exception() is not None:
             self.stop()
-            return result
-
-        task = self.create_task(run())
-        self.run_forever()
+            self.run_forever()  # one more pass closes a connection that was dropped
         return task.result()
+
+    def _run_ready(self) -> None:
+        """Run the callbacks that are ready, as the end of one of asyncio's passes does."""
+        ready = self._ready
+        for _ in range(len(ready)):
+            handle = ready.popleft()
+            if not handle.cancelled():
+                handle._run()
+
+    def _make_socket_transport(self, *args: object, **options: object) -> asyncio.Transport:
+        transport = super()._make_socket_transport(*args, **options)  # type: ignore[misc]
+        transport.max_size = READ_SIZE
+        return cast(asyncio.Transport, transport)
 
     async def sock_connect(self, sock: socket.socket, address: Any) -> None:
         def replace() -> socket.socket:
