@@ -19,6 +19,7 @@ INLINED = {
     "reactor.codecs._websocket.primitives",
     "reactor.store._blocks.primitives",
     "reactor.store._commit.primitives",
+    "reactor.store._commit.spinning",
 }
 # The garbage collector need not see a mailbox, which is empty once its actor has stopped.
 NO_GC = {"reactor._core.messaging.mailbox"}

@@ -25,7 +25,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection
-from queue import Empty
 from typing import TYPE_CHECKING
 
 from reactor.store._backends import base, paging
@@ -66,7 +65,6 @@ if TYPE_CHECKING:
     from reactor.store._commit.shared.claims import OwnedShard
 
 RETRY = 1.0  # seconds between tries of a periodic checkpoint, at most
-LONGEST_SLEEP = 3600.0
 WALK_WINDOW = 8192  # rows that one `due_from` looks at
 LEFT_OUT = object()  # the result of a request that this round had no room for
 
@@ -74,10 +72,9 @@ LEFT_OUT = object()  # the result of a request that this round had no room for
 class Checkpoints:
     """The checkpoint thread and its state. In a cluster, `SharedCheckpoints` extends it."""
 
-    backend: Backend
-
     def __init__(self, engine: Engine, storage: Storage) -> None:
         self.engine = engine
+        self.backend: Backend  # set by the thread, before `opened` has its result
         self.storage = storage
         self.meter = StoreMeter(engine)
         self.next_checkpoint = self.next_renewal = math.inf
@@ -115,7 +112,7 @@ class Checkpoints:
             self.engine.refusal = StoreError("the store is closed")
             batches = filter(None, (self.engine.open, self.engine.writing))
             has_acknowledged = self.engine.periodic and any(each.changes for each in batches)
-        if hasattr(self, "backend") and not has_acknowledged:
+        if getattr(self, "backend", None) is not None and not has_acknowledged:
             self.backend.stop_retrying()
         self.engine.wake()
         try:
@@ -199,16 +196,7 @@ class Checkpoints:
 
     def sleep(self, until: float) -> None:
         """Block until `Engine.wake` is called, or until that monotonic time."""
-        wakeups = self.engine.wakeups
-        try:
-            if until == math.inf:
-                wakeups.get()
-            else:
-                wakeups.get(timeout=min(max(until - time.monotonic(), 0), LONGEST_SLEEP))
-        except Empty:
-            return
-        while not wakeups.empty():
-            wakeups.get()
+        self.engine.wakeups.wait(until)
 
     # Writing
 
@@ -221,6 +209,8 @@ class Checkpoints:
         except Exception as error:
             return as_store_error(error)
         self.engine.fresh_until = start + self.backend.lease
+        if changes:
+            self.engine.wakeups.note_write(len(changes), time.monotonic() - start)
         return None
 
     def send(self, changes: list[Change]) -> None:

@@ -1,6 +1,7 @@
 cimport cython
 
 from reactor.store._commit.known_tells cimport KnownTells
+from reactor.store._commit.wakeups cimport Wakeups
 
 cdef Py_ssize_t TABLE, KEY, EXPECTED, VERSION, SCHEMA, DATA, DUE, CHANGE_OVERHEAD
 cdef double FOR_EVER
@@ -16,6 +17,8 @@ cdef class CommitBatch:
     cdef readonly set listeners
     cdef readonly object error
     cdef readonly bint wanted, done
+
+    cpdef finish(self, error)
 
 
 cdef class Source:
@@ -36,7 +39,8 @@ cdef class Source:
 cdef class Engine(Source):
     cdef readonly bint periodic
     cdef Py_ssize_t cache_size, backlog, cached_bytes, max_cached_bytes
-    cdef readonly object lock, cache, readers, holds, wakeups
+    cdef readonly object lock, cache, readers, holds
+    cdef readonly Wakeups wakeups
     cdef readonly KnownTells tells
     cdef object acquire, release
     cdef public CommitBatch open, writing
@@ -51,6 +55,7 @@ cdef class Engine(Source):
     cdef check(self, list changes, long epoch, ticket)
     @cython.locals(earlier=list, is_appended=bint, may_be_letter=bint)
     cpdef apply(self, list change, CommitBatch batch, bint may_be_cached)
+    cpdef CommitBatch take_open_batch(self)
     cpdef number(self, list change)
     cpdef announce(self, CommitBatch batch)
     cpdef list tells_in_memory(self, table, recipient, Py_ssize_t limit, Py_ssize_t max_bytes)

@@ -26,7 +26,6 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from reactor.store._backends import base
@@ -35,6 +34,7 @@ from reactor.store._commit.contention import ContentionQueues
 from reactor.store._commit.known_tells import KnownTells
 from reactor.store._commit.readers import Readers, Ticket
 from reactor.store._commit.reads import Request
+from reactor.store._commit.wakeups import Wakeups
 from reactor.store._errors import Conflict, StoreError, copy_of
 from reactor.store._expiry.holds import Holds
 from reactor.store._storage import Storage
@@ -159,6 +159,13 @@ class Source:
         """Begin to write the batches that are waited for."""
         raise NotImplementedError
 
+    def wake_and_spin(self) -> None:
+        """Do `wake` at the end of a pass of the loop, which may then spin. See `wakeups`."""
+        self.wake()
+
+    def write_early(self) -> None:
+        """Offer a large batch for writing, while the loop goes on and fills the next one."""
+
     def abandon(self, ticket: Ticket) -> None:
         """End a transaction that will not commit."""
         raise NotImplementedError
@@ -224,7 +231,7 @@ class Engine(Source):
         self.closed = False
         self.on_letters: Callable[[list[tuple[str, bytes, float]]], object] | None = None
         self.requests: list[Request] = []  # for the checkpoint thread
-        self.wakeups: SimpleQueue[None] = SimpleQueue()
+        self.wakeups = Wakeups()
 
     # Committing
 
@@ -335,7 +342,17 @@ class Engine(Source):
         return batch
 
     def wake(self) -> None:
-        self.wakeups.put(None)
+        self.wakeups.wake()
+
+    def wake_and_spin(self) -> None:
+        if self.claims is None:
+            self.wakeups.wake_and_spin()
+        else:
+            self.wake()
+
+    def write_early(self) -> None:
+        if self.claims is None:  # a node's write has further round trips and locks
+            self.wakeups.wake_and_pause()
 
     def abandon(self, ticket: Ticket) -> None:
         with self.lock:

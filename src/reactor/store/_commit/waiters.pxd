@@ -3,6 +3,8 @@ cimport cython
 from reactor.store._commit.engine cimport CommitBatch, Source
 from reactor.store._entities.idle_states cimport IdleStates
 
+cdef Py_ssize_t LARGE_GROUP
+
 
 cdef class Waiter:
     cdef settle(self, failure)

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from reactor.store._store import Store
 
 
+LARGE_GROUP = 256  # waiters for one batch, which is then worth a write of its own
+
+
 class Waiter:
     """Something that waits for a batch."""
 
@@ -93,12 +96,16 @@ class CommitWaiters:
         """Queue a waiter for a batch, and have the batch written."""
         if batch is self.last_batch:
             self.last_waiters.append(waiter)
+            if len(self.last_waiters) % LARGE_GROUP == 0:
+                self.source.write_early()
             return
         self.last_batch, self.last_waiters = batch, [waiter]
         self.queue.append((batch, self.last_waiters))
         batch.listeners.add(self.on_batch)
         # Wake the writer after this pass of the loop, so that all its commits share one sync.
-        self.loop.call_soon(self.settle if batch.done else self.source.wake, context=self.context)
+        self.loop.call_soon(
+            self.settle if batch.done else self.source.wake_and_spin, context=self.context
+        )
 
     def when_settled(self, batch: CommitBatch) -> asyncio.Future[StoreError | None]:
         """Return a future of the batch's error or None, done after all earlier waiters."""
@@ -127,8 +134,10 @@ class CommitWaiters:
 
     def on_batch(self) -> None:
         """Listen for the end of a batch. Any thread may call this."""
-        with contextlib.suppress(RuntimeError):  # the loop has closed
+        try:  # noqa: SIM105  (`suppress` is slower)
             self.loop.call_soon_threadsafe(self.settle, context=self.context)
+        except RuntimeError:  # the loop has closed
+            pass
 
     def settle(self) -> None:
         """Settle waiters from the front of the queue, up to the first batch that is not done."""

@@ -17,7 +17,7 @@ import time
 from reactor.store._backends import paging
 from reactor.store._backends.base import Change, ScannedRow
 from reactor.store._backends.postgres.shared_backend import Reserved, SharedPostgres
-from reactor.store._commit.checkpoints import LEFT_OUT, LONGEST_SLEEP, Checkpoints, as_store_error
+from reactor.store._commit.checkpoints import LEFT_OUT, Checkpoints, as_store_error
 from reactor.store._commit.engine import CommitBatch
 from reactor.store._commit.reads import Request
 from reactor.store._commit.shared.claims import ClusterLayout, OwnedShard
@@ -28,6 +28,7 @@ from reactor.store._commit.shared.engine import (
     TableRead,
     conflict,
 )
+from reactor.store._commit.wakeups import LONGEST_SLEEP
 from reactor.store._errors import StoreError
 from reactor.store._storage import Storage
 
@@ -63,10 +64,9 @@ class SharedCheckpoints(Checkpoints):
         if self.turns and self.turns.keys() - self.engine.contention.active_ranks():
             with contextlib.suppress(StoreError):  # reservations also expire by themselves
                 self.reserve([])
-        if wakeups.empty():
+        if not wakeups.take():
             self.backend.idle(min(max(until - time.monotonic(), 0), LONGEST_SLEEP))
-        while not wakeups.empty():
-            wakeups.get()
+            wakeups.take()
 
     # Writing
 
