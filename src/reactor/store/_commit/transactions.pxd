@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor.store._commit.waiters cimport CommitWaiters, Waiter
+from reactor.store._commit.waiters cimport CommitWaiters, CommitWaiter
 from reactor.store._commit.engine cimport CommitBatch, Source
 from reactor.store._entities.owner cimport Owner
 from reactor.store._tables.records cimport Record
@@ -20,7 +20,7 @@ cdef class TableUse:
     cdef note_versions(self, dict records)
 
 
-cdef class Transaction(Waiter):
+cdef class Transaction(CommitWaiter):
     cdef readonly CommitWaiters waiters
     cdef readonly Owner owner
     cdef readonly TableUse tables

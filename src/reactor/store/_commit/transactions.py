@@ -36,7 +36,7 @@ from reactor.store._commit import outboxes, side_effects
 from reactor.store._commit.engine import Source
 from reactor.store._commit.readers import Ticket
 from reactor.store._commit.side_effects import Effect, HeldMessage, Outgoing
-from reactor.store._commit.waiters import CommitWaiters, Waiter
+from reactor.store._commit.waiters import CommitWaiter, CommitWaiters
 from reactor.store._entities.attributes import SavedAttributes
 from reactor.store._entities.ignored_references import ignore_traceback
 from reactor.store._entities.owner import STALE, Owner
@@ -62,7 +62,7 @@ IS_COMPILED = reactor.compiled
 running_loop = asyncio._get_running_loop
 
 
-class Transaction(Waiter):
+class Transaction(CommitWaiter):
     """One try of a handler or a procedure. Its outcome is `error` if that is set, or else `value`.
 
     `owner` and `actor` are those of the entity whose handler it runs, and None for a procedure.

@@ -6,12 +6,12 @@ from reactor.store._entities.idle_states cimport IdleStates
 cdef Py_ssize_t LARGE_GROUP
 
 
-cdef class Waiter:
+cdef class CommitWaiter:
     cdef settle(self, failure)
 
 
 @cython.final
-cdef class FutureWaiter(Waiter):
+cdef class FutureWaiter(CommitWaiter):
     cdef object future
 
 
@@ -28,6 +28,6 @@ cdef class CommitWaiters:
     cdef list last_waiters
 
     cpdef run_posted(self)
-    cdef wait(self, CommitBatch batch, Waiter waiter)
-    @cython.locals(batch=CommitBatch, group=list, waiter=Waiter)
+    cdef wait(self, CommitBatch batch, CommitWaiter waiter)
+    @cython.locals(batch=CommitBatch, group=list, waiter=CommitWaiter)
     cpdef settle(self)

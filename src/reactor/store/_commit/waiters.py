@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 LARGE_GROUP = 256  # waiters for one batch, which is then worth a write of its own
 
 
-class Waiter:
+class CommitWaiter:
     """Something that waits for a batch."""
 
     def settle(self, failure: StoreError | None) -> None:
@@ -36,7 +36,7 @@ class Waiter:
         raise NotImplementedError
 
 
-class FutureWaiter(Waiter):
+class FutureWaiter(CommitWaiter):
     """A waiter that sets a future's result to the batch's error, or to None."""
 
     def __init__(self, future: asyncio.Future[StoreError | None]) -> None:
@@ -56,10 +56,10 @@ class CommitWaiters:
         self.source = source
         self.loop = loop
         self.context = Context()  # empty, so that no callback inherits a transaction
-        self.queue: deque[tuple[CommitBatch, list[Waiter]]] = deque()
+        self.queue: deque[tuple[CommitBatch, list[CommitWaiter]]] = deque()
         # The last entry of `queue`, which most waiters join.
         self.last_batch: CommitBatch | None = None
-        self.last_waiters: list[Waiter] = []
+        self.last_waiters: list[CommitWaiter] = []
         self.writers = asyncio.Lock()  # orders the callers of `wait_for_capacity`
         loops = store._system.threads * max(store._system.processes, 1)
         self.idle_states = IdleStates(store._storage.cache_bytes // loops)
@@ -92,7 +92,7 @@ class CommitWaiters:
             finally:
                 self.is_running_posted = False
 
-    def wait(self, batch: CommitBatch, waiter: Waiter) -> None:
+    def wait(self, batch: CommitBatch, waiter: CommitWaiter) -> None:
         """Queue a waiter for a batch, and have the batch written."""
         if batch is self.last_batch:
             self.last_waiters.append(waiter)
