@@ -1,9 +1,10 @@
 cimport cython
 
+from reactor.store._entities.method_profiles cimport MethodProfile
 from reactor.store._entities.owner cimport Owner
 from reactor.store._commit.transactions cimport Transaction, is_store_failure
 
-cdef object set_current, defer_outcome, defer_reply, PLAIN
+cdef object set_current, defer_outcome, defer_reply, PLAIN, KeywordNames
 cdef frozenset IMMUTABLE
 
 cpdef finish_message(actor, Transaction transaction)
@@ -11,7 +12,8 @@ cpdef finish_message(actor, Transaction transaction)
 
 @cython.final
 cdef class PlainHandler:
-    cdef object method, entity_of, profile
+    cdef object method, entity_of
+    cdef MethodProfile profile
 
     @cython.locals(entity=Owner, transaction=Transaction, must_save=bint)
     cdef run(self, actor, tuple args)
