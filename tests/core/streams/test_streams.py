@@ -227,6 +227,34 @@ async def test_streams_that_wait_for_their_turns_do_not_fill_the_mailbox(system)
     await asyncio.wait(readers)
 
 
+async def test_a_loops_iterator_gives_coroutines_that_take_their_item_when_awaited(system, clock):
+    values = [0, None, (1, 2), (), StopIteration(3), *range(4, 12)]
+    stream = system.spawn(Source).stream(Source.items, lambda actor: values)
+    await run_until_idle(system)
+    items = aiter(stream)
+    seen = [await anext(items) for _ in range(5)]
+    cancelled = asyncio.create_task(anext(items))
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    anext(items).close()
+    seen.append(await asyncio.create_task(anext(items)))
+    seen.append(await asyncio.wait_for(anext(items), 1))
+    seen.append(await anext(items, "default"))
+    seen.append(await anext(stream))
+    seen += await asyncio.gather(anext(items), anext(items))
+    assert seen == values[:-2]
+    late = anext(items)
+    stream.close()
+    with pytest.raises(RuntimeError, match="has been closed"):
+        await late
+
+    for is_begun in False, True:
+        stream = system.spawn(Source).stream(Source.count)
+        await run_until_idle(system)
+        first = [await anext(stream) for _ in range(2 * is_begun)]
+        assert await anext(aiter(stream)) == len(first)
+
+
 async def test_large_arrays_count_for_their_size(system, clock):
     released = memoryview(b"")
     released.release()

@@ -42,6 +42,39 @@ cdef extern from *:
         Py_DECREF(given);
         return item;
     }
+
+    typedef PyObject *(*reactor_getter)(PyObject *);
+    static reactor_getter reactor_result_of, reactor_stop_of;  /* each module has its own */
+
+    static PySendResult reactor_send_result(PyObject *self, PyObject *sent, PyObject **result) {
+        *result = reactor_result_of(self);
+        return *result ? PYGEN_RETURN : PYGEN_ERROR;
+    }
+
+    /* From Python 3.12, `await` calls this in place of the one above. */
+    static PyObject *reactor_raise_result(PyObject *self) {
+        PyObject *stop, *result = reactor_result_of(self);
+        if (!result) return NULL;
+        if (!(stop = reactor_stop_of(self))) {
+            Py_DECREF(result);
+            return NULL;
+        }
+        Py_XSETREF(((PyStopIterationObject *)stop)->value, result);
+        PyErr_Restore(Py_NewRef(PyExc_StopIteration), stop, NULL);
+        return NULL;
+    }
+
+    static inline int reactor_return_from_c(
+            PyObject *type, reactor_getter result_of, reactor_getter stop_of) {
+        reactor_result_of = result_of;
+        reactor_stop_of = stop_of;
+        ((PyTypeObject *)type)->tp_as_async->am_send = reactor_send_result;
+        ((PyTypeObject *)type)->tp_iternext = reactor_raise_result;
+        return 1;
+    }
     """
+    bint return_from_c "reactor_return_from_c"(
+        object, object (*)(object), object (*)(object)
+    ) noexcept
     bint can_resume "reactor_can_resume"(object) noexcept
     object resume "reactor_resume"(object, list, object)

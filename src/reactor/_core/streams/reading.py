@@ -4,14 +4,14 @@ A `for` or `async for` loop gets an iterator of its own, which closes the stream
 That is how a `break` is noticed, even while a variable still holds the stream.
 
 This module stays interpreted: awaiting an interpreted coroutine raises no StopIteration, which
-makes it the quickest way to hand over an item.
+makes it quicker than a compiled one.
 """
 
 from __future__ import annotations
 
 import asyncio
 from asyncio import CancelledError
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
@@ -20,6 +20,7 @@ from reactor._core.messaging import outboxes, waiting
 from reactor._core.messaging.message import ReplyCore
 from reactor._core.messaging.outbox_asks import Ask
 from reactor._core.streams.buffer import StreamBuffer
+from reactor._core.streams.cursor import AsyncStreamIterator, BatchCursor
 from reactor._core.streams.opening import cell_of, send_ask, stream_handler
 
 if TYPE_CHECKING:
@@ -37,13 +38,11 @@ class ReplyStream(Generic[T_co]):
     """
 
     __module__ = "reactor"
-    __slots__ = ("__weakref__", "_ask", "_batch", "_buffer", "_is_closed", "_items")
+    __slots__ = ("__weakref__", "_ask", "_buffer", "_cursor")
 
     _ask: ReplyCore
     _buffer: StreamBuffer
-    _batch: list[T_co]  # the one that is being read
-    _items: Iterator[T_co]  # what is left of it
-    _is_closed: bool  # by the reader, before the end
+    _cursor: BatchCursor
 
     def __init__(self) -> None:
         raise TypeError("a ReplyStream comes from Ref.stream")
@@ -52,13 +51,16 @@ class ReplyStream(Generic[T_co]):
         return f"<ReplyStream of {self._ask.describe()}>"
 
     def __aiter__(self) -> AsyncIterator[T_co]:
-        return AsyncStreamIterator(self)
+        return AsyncStreamIterator(self, self._cursor)
 
-    async def __anext__(self) -> T_co:
-        while True:
-            for item in self._items:
-                return item
+    def __anext__(self) -> Coroutine[Any, Any, T_co]:
+        return self._next_item(None)
+
+    async def _next_item(self, iterator: object) -> T_co:
+        """Wait for an item. A loop's `iterator` is held meanwhile, as dropping it would close."""
+        while not self._cursor.has_item():
             await self._refill()
+        return self._cursor.take()  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[T_co]:
         return BlockingStreamIterator(self)
@@ -66,11 +68,10 @@ class ReplyStream(Generic[T_co]):
     def __next__(self) -> T_co:
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("`for` would block this thread's event loop; use `async for`")
-        while True:
-            for item in self._items:
-                return item
+        while not self._cursor.has_item():
             self._buffer.block(self._ask)
             self._take(StopIteration)
+        return self._cursor.take()  # type: ignore[no-any-return]
 
     def close(self) -> None:
         """Stop reading, from any thread. This does not wait for the generator's cleanup."""
@@ -113,11 +114,10 @@ class ReplyStream(Generic[T_co]):
             self._ask.thread.inbox.post(self._ask.give_up, CancelledError())
 
     def _mark_closed(self) -> bool:
-        """Drop the unread items. Return whether the ask has yet to be given up."""
-        if self._is_closed:
+        """Give up the unread items. Return whether the ask has yet to be given up."""
+        if self._cursor.is_closed:
             return False
-        self._is_closed = True
-        self._batch.clear()
+        self._cursor.is_closed = True
         self._buffer.discard()
         return not self._ask.done()
 
@@ -131,10 +131,10 @@ class ReplyStream(Generic[T_co]):
 
     def _take(self, end: type[Exception]) -> None:
         """After a wait: begin the next batch, or raise the stream's error, or else `end`."""
-        batch: Any = self._buffer.take()
+        batch = self._buffer.take()
         if batch is not None:
-            self._batch, self._items = batch, iter(batch)
-        elif self._is_closed or not self._ask.done():
+            self._cursor.begin(batch)
+        elif self._cursor.is_closed or not self._ask.done():
             raise RuntimeError(
                 "this stream has been closed. Leaving a loop over it closes it, and so does a"
                 " cancelled read; to read it in parts, use anext(stream) or next(stream)"
@@ -144,53 +144,25 @@ class ReplyStream(Generic[T_co]):
             raise end
 
 
-class StreamIterator(Generic[T_co]):
-    """One loop's hold on a stream."""
+class BlockingStreamIterator(Generic[T_co]):
+    """One `for` loop's hold on a stream."""
 
-    __slots__ = ("_items", "_stream")
+    __slots__ = ("_stream",)
 
     def __init__(self, stream: ReplyStream[T_co]) -> None:
         self._stream = stream
-        self._items = stream._items  # exhausted once the stream has begun another batch
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T_co:
+        return next(self._stream)
 
     def close(self) -> None:
         self._stream.close()
 
     def __del__(self) -> None:
         self._stream._close_later()
-
-
-class AsyncStreamIterator(StreamIterator[T_co]):
-    __slots__ = ()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> T_co:
-        try:  # quicker than a `for`, or than popping from a deque
-            return next(self._items)
-        except StopIteration:
-            pass
-        item = await anext(self._stream)
-        self._items = self._stream._items
-        return item
-
-    async def aclose(self) -> None:
-        self.close()
-
-
-class BlockingStreamIterator(StreamIterator[T_co]):
-    __slots__ = ()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> T_co:
-        for item in self._items:
-            return item
-        item = next(self._stream)
-        self._items = self._stream._items
-        return item
 
 
 class StreamAsk(Ask):
@@ -223,7 +195,6 @@ def open_stream(
         if ask.stream is not buffer:  # it is from `repeat`
             ask.outcome()
     stream: ReplyStream[Any] = ReplyStream.__new__(ReplyStream)
-    stream._buffer, stream._is_closed = buffer, False
-    stream._batch, stream._items = [], iter(())
+    stream._buffer, stream._cursor = buffer, BatchCursor()
     stream._ask = ask
     return stream
