@@ -184,6 +184,30 @@ async def test_a_redo_undoes_its_own_use_of_a_private_queue(system, module):
         assert await queued.ask(Queued.drain) == order[1:]
 
 
+@pytest.mark.parametrize("size", [0, 5000])
+async def test_data_stays_private_while_a_background_task_has_it_in_a_variable(system, size):
+    class Worker(Account):
+        def __init__(self):
+            self.jobs, self.log = asyncio.Queue(), [0] * size
+            self.start_task(self._consume, self.jobs, self.log)
+
+        async def _consume(self, jobs, log):
+            while True:
+                log.append(await jobs.get())
+                jobs.task_done()
+
+        async def add(self, conflicts):
+            self.log.append("h")
+            await self.jobs.put("t")
+            await self.jobs.join()
+            await conflicts.meet()
+            return "".join(self.log[size:])
+
+    worker = system.entities(Worker)["a"]
+    for call in (1, 2, 3):
+        assert await worker.ask(Worker.add, Conflicts(system, 2)) == "th" * call
+
+
 async def test_a_consumer_of_a_private_queue_gets_each_item_once(system):
     class Worker(Account):
         def __init__(self):

@@ -36,7 +36,7 @@ from reactor.store._entities.method_profiles import MethodProfile, Usage
 from reactor.store._entities.named_objects import named_among
 from reactor.store._entities.private_data import UNLIMITED, PrivateData
 from reactor.store._entities.restoration import CannotRestore
-from reactor.store._entities.sharing import shallow_containers
+from reactor.store._entities.sharing import has_long_container, shallow_containers
 from reactor.store._errors import Conflict
 
 ABSENT = object()
@@ -143,7 +143,7 @@ class CallAttributes(SavedAttributes):
         if self.copies is None and (not is_late or not _names_of(actor)):
             self.save_data(SMALL if profile.usage is ASYNC else UNLIMITED)
         self.save_handles()
-        if self.data is None and self.copies is None:
+        if self.data is None and self.copies is None and self.containers:
             self.find_shared()
         self.owner: Any = actor._reactor_entity  # type: ignore[attr-defined]
         self.owner.call = self
@@ -152,6 +152,8 @@ class CallAttributes(SavedAttributes):
 
     def save_data(self, limit: int) -> None:
         """Set `data`, unless there are more than `limit` references to save."""
+        if limit == SMALL and has_long_container(self.actor, limit, self.profile.known_shared):
+            return
         data = PrivateData(self.actor, self.profile.known_shared)
         large = deferrable_values(self.actor) if limit == UNLIMITED else []
         if large and "__dict__" in self.names_in_code():  # it would bypass a `LargeAttribute`

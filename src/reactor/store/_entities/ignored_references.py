@@ -1,7 +1,8 @@
 """The references to an entity's data that must not make it look shared.
 
 There are two sorts: those of a commit that is still pending, and those of the finished frames in an
-error's traceback. No code changes the data through either.
+error's traceback. No code changes the data through either. `task_references` finds a third sort for
+one entity: those of its background tasks, whose changes `task_changes` keeps apart.
 
 Any thread may use this module. `_lock` guards `_counts`. A finaliser may run at any point, even
 under that lock, so it only appends to `_ended`, and the next reader subtracts what it finds there.
@@ -17,6 +18,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from reactor.store._commit.copies import IMMUTABLE
+
+MAX_TASKS = 256  # of one entity; with more, their references count as other code's
 
 _counts: dict[int, int] = {}  # by the id of the object that is referred to
 _ended: deque[dict[int, int]] = deque()
@@ -75,6 +78,14 @@ def ignore_traceback(actor: object, error: BaseException) -> None:
     references = IgnoredReferences(_references_from(list(frames)))
     for frame in frames:
         frame.f_trace = FrameWatch(references)  # type: ignore[assignment]
+
+
+def task_references(actor: object) -> dict[int, int]:
+    """Count, by id, the references from the variables of the actor's background tasks."""
+    tasks = vars(actor).get("_reactor_tasks")
+    if not tasks or len(tasks) > MAX_TASKS:
+        return {}
+    return dict(_references_from([each.awaitable for each in tasks]))
 
 
 def count_by_id(objects: Iterable[object]) -> Counter[int]:

@@ -13,7 +13,7 @@ cdef object kind_of
 cdef class ObjectGraph:
     cdef Py_ssize_t root_count
     cdef readonly Py_ssize_t remaining
-    cdef object package
+    cdef object actor, package
     cdef dict known_shared, positions
     cdef readonly list objects, kinds, inner_counts, sizes, skipped
     cdef readonly dict held_outside
@@ -35,6 +35,8 @@ cdef class ObjectGraph:
 
 @cython.locals(cls=object, own=object)
 cpdef list shallow_containers(actor, Py_ssize_t limit)
+@cython.locals(cls=object, is_long=bint)
+cpdef bint has_long_container(actor, Py_ssize_t limit, dict known_shared) except -1
 cdef bint _are_leaves(items) except -1
 @cython.locals(cls=object)
 cdef bint _is_leaf(target) except -1

@@ -15,7 +15,11 @@ from typing import Any
 from reactor.store._commit.native_state import save_native
 from reactor.store._commit.parts import contents_of
 from reactor.store._entities import object_kinds
-from reactor.store._entities.ignored_references import ignored_counts, reference_counts
+from reactor.store._entities.ignored_references import (
+    ignored_counts,
+    reference_counts,
+    task_references,
+)
 from reactor.store._entities.object_kinds import ObjectKind, held_by_native, kind_of
 from reactor.store._entities.private_queues import waiters_of
 
@@ -48,6 +52,7 @@ class ObjectGraph:
         roots = [actor.__dict__, *others, actor] if own.members else [actor.__dict__, *others]
         if stops:
             roots = [each for each in roots if id(each) not in stops]
+        self.actor = actor
         self.stops = stops
         self.package = own.package  # its classes are never taken for a library's
         self.remaining = limit
@@ -139,11 +144,16 @@ class ObjectGraph:
     def find_shared(self) -> bool:
         """Find the shared objects. Returns False if `known_shared` is outdated."""
         counts, ignored = reference_counts(self.objects), ignored_counts()
+        by_tasks: dict[int, int] | None = None
         for position in range(self.root_count, len(counts)):
             if ignored:
                 counts[position] -= ignored.get(id(self.objects[position]), 0)
-            if self.resource_holders and self.kinds[position].code == QUEUE:
-                counts[position] -= waiters_of(self.objects[position])
+            if counts[position] > self.inner_counts[position]:
+                by_tasks = task_references(self.actor) if by_tasks is None else by_tasks
+                own = by_tasks.get(id(self.objects[position]), 0)
+                if self.kinds[position].code == QUEUE:  # a consumer may be one of those tasks
+                    own = max(own, waiters_of(self.objects[position]))
+                counts[position] -= own
             if counts[position] > self.inner_counts[position]:
                 self.held_outside[position] = counts[position] - self.inner_counts[position]
         for position in self.skipped:
@@ -222,6 +232,16 @@ def shallow_containers(actor: object, limit: int) -> list[Any] | None:
             return None
     own: type = type(actor)
     return None if kind_of(own, True).members else found
+
+
+def has_long_container(actor: object, limit: int, known_shared: dict[int, int]) -> bool:
+    """Whether one attribute alone would make a walk give up. This is quicker than the walk."""
+    for value in actor.__dict__.values():
+        cls: type = type(value)
+        is_long = (cls is list or cls is dict or cls is set) and len(value) > limit
+        if is_long and id(value) not in known_shared:
+            return True
+    return False
 
 
 def _are_leaves(items: Any) -> bool:

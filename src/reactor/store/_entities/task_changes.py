@@ -13,6 +13,7 @@ from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Generator
 from types import CodeType
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 from reactor.store._commit.copies import IMMUTABLE
 from reactor.store._commit.native_state import save_native
@@ -34,6 +35,7 @@ class ObservedTask(Generic[R]):
         self.actor = actor
         self.awaitable = awaitable
         self.steps = awaitable.__await__()
+        vars(actor).setdefault("_reactor_tasks", WeakSet()).add(self)  # for `task_references`
 
     def __getattr__(self, name: str) -> object:
         """Show the awaitable's `cr_frame` and `cr_await` to code that reads a task's stack."""
