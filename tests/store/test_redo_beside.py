@@ -81,6 +81,11 @@ def grow_inner(it):
     return repr(it.a)
 
 
+def count_in(it, index):
+    it.a[index] += 1
+    return it.a[index]
+
+
 def zeros(it):
     it.a = [0] * 500
 
@@ -101,6 +106,18 @@ MERGES = {
         lambda it: it.a.append("t"),
         lambda it: it.a.append("h") or f"{it.a[-2]}{len(it.a)}",
         ["t502", "t504", "t506"],
+    ),
+    "item of a large list": (
+        zeros,
+        lambda it: count_in(it, 0),
+        lambda it: (count_in(it, 1), it.a[0]),
+        [(1, 1), (2, 2), (3, 3)],
+    ),
+    "list in a large dict": (
+        lambda it: setattr(it, "a", {key: [] for key in range(200)}),
+        lambda it: it.a[0].append("t"),
+        lambda it: it.a[0].append("h") or "".join(it.a[0]),
+        ["th", "thth", "ththth"],
     ),
     "dict": (
         lambda it: setattr(it, "a", {"t": 0, "h": 0}),

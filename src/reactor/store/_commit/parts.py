@@ -180,6 +180,20 @@ class SavedValue:
     def all_held(self) -> list[tuple[object, tuple[object, ...]]]:
         return [each[1:] for each in self.all_parts()]
 
+    def find_parts(self, addresses: set[int]) -> list[tuple[int, Any, object, tuple[object, ...]]]:
+        """Do as `all_parts` does for the parts with these ids, with where each begins in front."""
+        entries, found, start = self.entries, [], 0
+        while start < len(entries):
+            if id(entries[start + 1]) in addresses:
+                found.append((start, entries[start], entries[start + 1], _held_at(entries, start)))
+            start += HEADER + entries[start + HEADER - 1]
+        return found
+
+    def set_held(self, start: int, held: tuple[object, ...]) -> None:
+        """Replace the objects of the part that begins there. Later parts may move."""
+        end = start + HEADER + self.entries[start + HEADER - 1]
+        self.entries[start + HEADER - 1 : end] = (len(held), *held)
+
     def remove_parts(self, addresses: set[int]) -> None:
         """Forget the parts that have these ids."""
         entries, start, self.entries = self.entries, 0, []

@@ -33,6 +33,8 @@ cdef class CallAttributes(SavedAttributes):
 
     @cython.locals(data=PrivateData, large=list)
     cdef save_data(self, Py_ssize_t limit)
+    @cython.locals(profile=MethodProfile)
+    cpdef finish(self, usage)
 
 
 @cython.locals(found=list)

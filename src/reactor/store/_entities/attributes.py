@@ -31,7 +31,11 @@ from reactor.store._entities.ignored_references import (
     ignored_counts,
     reference_counts,
 )
-from reactor.store._entities.large_attributes import deferrable_values, note_large_attributes
+from reactor.store._entities.large_attributes import (
+    WORTH_DEFERRING,
+    deferrable_values,
+    note_large_attributes,
+)
 from reactor.store._entities.method_profiles import MethodProfile, Usage
 from reactor.store._entities.named_objects import named_among
 from reactor.store._entities.private_data import UNLIMITED, PrivateData
@@ -42,7 +46,6 @@ from reactor.store._errors import Conflict
 ABSENT = object()
 HANDLES = (Timer, Ref)
 SMALL = 64  # references; so much private data is saved even for a method that uses no tables
-WORTH_DEFERRING = 128  # references; after saving more, a call looks for large attributes
 OWN_PREFIX = "_reactor"  # of the attributes that Reactor keeps on an actor
 UNKNOWN, PLAIN, ASYNC, TABLES = Usage
 

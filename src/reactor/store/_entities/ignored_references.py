@@ -75,7 +75,7 @@ def ignore_traceback(actor: object, error: BaseException) -> None:
         for frame in dict.fromkeys(_frames_of(error))
         if any(each is frame.f_code for each in gc.get_referents(frame))
     ]
-    references = IgnoredReferences(_references_from(list(frames)))
+    references = IgnoredReferences(references_from(list(frames)))
     for frame in frames:
         frame.f_trace = FrameWatch(references)  # type: ignore[assignment]
 
@@ -85,7 +85,7 @@ def task_references(actor: object) -> dict[int, int]:
     tasks = vars(actor).get("_reactor_tasks")
     if not tasks or len(tasks) > MAX_TASKS:
         return {}
-    return dict(_references_from([each.awaitable for each in tasks]))
+    return references_from([each.awaitable for each in tasks])
 
 
 def count_by_id(objects: Iterable[object]) -> Counter[int]:
@@ -105,7 +105,7 @@ def _subtract_ended() -> None:
                 del _counts[address]
 
 
-def _references_from(owners: list[object]) -> Counter[int]:
+def references_from(owners: list[object]) -> dict[int, int]:
     """Count, by id, the references from these objects and from all that only they keep alive."""
     counts: Counter[int] = Counter()
     seen = set(map(id, owners))
@@ -115,7 +115,7 @@ def _references_from(owners: list[object]) -> Counter[int]:
         totals = reference_counts(found)
         owners = [e for e, total in zip(found, totals, strict=True) if total == counts[id(e)]]
         seen.update(map(id, owners))
-    return counts
+    return dict(counts)
 
 
 def _frames_of(error: BaseException) -> Iterator[FrameType]:

@@ -37,7 +37,7 @@ def direct_uses(code: CodeType, name: str) -> dict[int, str]:
 
 def assignments(code: CodeType, name: str) -> Iterator[bool]:
     """Yield, for each assignment to an attribute of this name, whether it is a `+=` or a `-=`."""
-    steps = _steps_of(code)
+    steps = _steps_of(code) if name in code.co_names else []
     for index, step in enumerate(steps):
         if step.opname == "STORE_ATTR" and step.argval == name:
             yield steps[index - 1].opname == "SWAP" and steps[index - 2].argrepr in ("+=", "-=")

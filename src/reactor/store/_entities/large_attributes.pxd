@@ -11,6 +11,7 @@ cdef dict USES
 cdef class DeferredValue:
     cdef readonly object value
     cdef object save
+    cdef public DeferredValue outer
     cdef readonly bint is_saved
     cdef readonly dict earlier
 

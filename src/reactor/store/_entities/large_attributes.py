@@ -29,6 +29,7 @@ from reactor.store._entities.sharing import is_larger
 
 ABSENT = object()
 LARGE = 64  # references within one attribute
+WORTH_DEFERRING = 128  # references; after saving more, look for large attributes
 MAX_FUNCTIONS = 1024  # whose uses one `LargeAttribute` remembers
 CALLER = 0 if reactor.compiled else 1  # a compiled function has no frame
 DICT_USES = (ITEM, "get", "setdefault")
@@ -48,11 +49,14 @@ class DeferredValue:
 
     `save` adds all that a list holds to the call's private data. Its second argument tells whether
     the list's item is known to be private.
+
+    A step of a background task has its own `DeferredValue`, whose `outer` is that of the call.
     """
 
     def __init__(self, value: Any, save: Callable[[list[object], bool], None]) -> None:
         self.value = value
         self.save = save
+        self.outer: DeferredValue | None = None
         self.is_saved = False
         self.earlier: dict[Any, object] = {}  # by key or index: the item that was there, or ABSENT
 
@@ -63,9 +67,26 @@ class DeferredValue:
             later = self.exchange(list(reversed(self.earlier.items())))
             self.earlier.clear()  # its references would count as other code's
             try:
+                if self.outer is not None:
+                    self.outer.save_whole()
                 self.save([self.value], True)
             finally:
                 self.exchange(later[::-1])
+
+    def end_step(self) -> None:
+        """Save the whole, unless the task's changes to it leave the call's notes true."""
+        outer = self.outer
+        if outer is None or outer.is_saved:
+            is_apart = not self.earlier
+        else:
+            is_apart = self.earlier.keys().isdisjoint(outer.earlier)
+            if type(self.value) is list and self.has_grown() and outer.has_grown():
+                is_apart = False
+        if not is_apart:
+            self.save_whole()
+
+    def has_grown(self) -> bool:
+        return id(ABSENT) in map(id, self.earlier.values())
 
     def exchange(self, items: list[tuple[Any, object]]) -> list[tuple[Any, object]]:
         """Put these items in, and return those that they replace."""
@@ -104,6 +125,8 @@ class DeferredValue:
             self.earlier[place] = self.item_at(place)
 
     def before_read(self, place: Any) -> None:
+        if self.outer is not None and place not in self.earlier:
+            self.outer.before_read(place)
         found = [self.item_at(place)]
         is_atom = type(found[0]) in IMMUTABLE or found[0] is ABSENT
         if not (is_atom or self.is_saved or place in self.earlier):
@@ -214,13 +237,23 @@ def note_large_attributes(actor: object) -> None:
                 names = cls._reactor_large = (*names, name)
 
 
-def deferrable_values(actor: object) -> list[object]:
-    """Return the values of the large attributes that nothing else refers to."""
+def large_values(actor: object) -> list[object]:
+    """Return the values of the attributes that have a `LargeAttribute`."""
     members: Any = type(actor).__dict__
-    names = members.get("_reactor_large")
-    if names is None:
-        return []
-    attributes = actor.__dict__
-    values = [attributes.get(name) for name in names if type(members.get(name)) is LargeAttribute]
+    attributes, values = actor.__dict__, []
+    for name in members.get("_reactor_large", ()):
+        if (
+            type(members.get(name)) is LargeAttribute
+            and type(attributes.get(name)) not in IMMUTABLE
+        ):
+            values.append(attributes[name])
+    return values
+
+
+def deferrable_values(actor: object) -> list[object]:
+    """Return those of them that nothing else refers to."""
+    values = large_values(actor)
+    if not values:
+        return values
     counts, ignored = reference_counts(values), ignored_counts()
     return [e for index, e in enumerate(values) if counts[index] - ignored.get(id(e), 0) == 1]

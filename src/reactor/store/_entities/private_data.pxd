@@ -13,6 +13,7 @@ cdef class PrivateData:
     cdef readonly list natives, fixed, skipped
     cdef public list clashes
     cdef list queues
+    cdef public bint logs_queues
     cdef readonly dict known_shared, deferred
     cdef dict totals
     cdef readonly set seen, shared
@@ -22,6 +23,6 @@ cdef class PrivateData:
     @cython.locals(graph=ObjectGraph)
     cdef ObjectGraph walk(self, list roots, Py_ssize_t limit)
     @cython.locals(position=Py_ssize_t, kind=ObjectKind)
-    cpdef add(self, ObjectGraph graph, bint logs_queues)
+    cpdef add(self, ObjectGraph graph)
     cdef save(self, target, ObjectKind kind)
     cpdef close(self)

@@ -53,6 +53,7 @@ class PrivateData:
         self.fixed: list[Any] = []
         self.skipped: list[object] = []
         self.queues: list[QueueLog] = []
+        self.logs_queues = True
         # Each object with a clash, and after it the attribute's name or None; see `task_changes`.
         self.clashes: list[object] = []
         # The rest are by id.
@@ -64,8 +65,7 @@ class PrivateData:
     def save_first(self, limit: int, large: list[object]) -> bool:
         """Save all but the `large` values, or return False if that is over `limit` references."""
         for value in large:
-            self.seen.add(id(value))
-            self.deferred[id(value)] = DeferredValue(value, self.save_more)
+            self.defer(value)
         graph = self.walk([], limit)
         if graph is None:
             return False
@@ -85,8 +85,13 @@ class PrivateData:
             for position in list(graph.held_outside)[:MAX_REMEMBERED]:
                 address = id(graph.objects[position])
                 self.known_shared.setdefault(address, graph.inner_counts[position])
-        self.add(graph, True)
+        self.add(graph)
         return True
+
+    def defer(self, value: object) -> DeferredValue:
+        self.seen.add(id(value))
+        deferred = self.deferred[id(value)] = DeferredValue(value, self.save_more)
+        return deferred
 
     def save_copies(self, copies: list[tuple[object, Any]]) -> None:
         """Save private containers that hold nothing else to save, each from its earlier copy."""
@@ -103,7 +108,7 @@ class PrivateData:
             return
         graph = self.walk(values if is_private else [values], UNLIMITED)
         assert graph is not None
-        self.add(graph, True)
+        self.add(graph)
 
     def walk(self, roots: list[object], limit: int) -> ObjectGraph | None:
         """Find the objects that have not been seen yet, and which of them are shared."""
@@ -116,7 +121,7 @@ class PrivateData:
         self.known_shared.clear()
         return self.walk(roots, limit)
 
-    def add(self, graph: ObjectGraph, logs_queues: bool) -> None:
+    def add(self, graph: ObjectGraph) -> None:
         for position in range(len(graph.objects)):
             target, kind = graph.objects[position], graph.kinds[position]
             self.seen.add(id(target))
@@ -126,7 +131,7 @@ class PrivateData:
             if position in graph.skipped:
                 self.skipped.append(target)
             elif kind.code == QUEUE:
-                if logs_queues and position not in graph.shared and "_put" not in vars(target):
+                if self.logs_queues and position not in graph.shared and "_put" not in vars(target):
                     self.queues.append(QueueLog(target, self.actor))
                 continue
             elif position in graph.within_clients:
@@ -156,18 +161,31 @@ class PrivateData:
         while self.queues:
             self.queues.pop().close()
 
-    def snapshot(self) -> PrivateData:
-        """Save the same objects as they are now, with those that the try has added."""
-        for deferred in self.deferred.values():
-            if deferred.earlier:
-                deferred.save_whole()
+    def snapshot(self, held: dict[int, int], large: list[object]) -> PrivateData:
+        """Save, as they are now, the objects that a step of a task can reach.
+
+        `held` has the ids of those in the task's variables. The `large` values are deferred.
+        """
         made = PrivateData(self.actor, self.known_shared)
-        stops = {address for address, each in self.deferred.items() if not each.is_saved}
-        saved = [*[each for each, _ in self.parts.all_held()], *self.fixed[::2]]
-        graph = ObjectGraph(self.actor, [saved], UNLIMITED, self.known_shared, stops)
+        made.logs_queues = False
+        for value in large:
+            if id(value) not in held:
+                deferred = made.defer(value)
+                deferred.outer = self.deferred.get(id(value))
+        for address, outer in self.deferred.items():
+            if address not in made.deferred:
+                outer.save_whole()
+        roots: list[object] = []
+        if not self.seen.isdisjoint(held):
+            roots = [each[2] for each in self.parts.find_parts(set(held))]
+            roots += [each for each in self.fixed[::2] if id(each) in held]
+        graph = ObjectGraph(self.actor, [roots], UNLIMITED, self.known_shared, made.seen)
         graph.walk()
+        if graph.stops_met > len(made.deferred):  # there is a way round a `LargeAttribute`
+            made.close()
+            return self.snapshot(held, [])
         graph.find_shared()
-        made.add(graph, False)
+        made.add(graph)
         return made
 
     def at_risk(self) -> list[str]:
@@ -209,9 +227,9 @@ class PrivateData:
             for address in self.changed_within(held, sure):
                 restoration = Restoration(self)
                 raise restoration.failure(restoration.objects.get(address), UNDECIDED)
-        if outside:
+        if outside.keys() - private:
             self.forget(Restoration(self).within(outside.keys() - private))
-            self.totals.clear()
+        self.totals.clear()
         Restoration(self).run(private)
 
     def held_outside(self) -> dict[int, int]:
@@ -219,7 +237,7 @@ class PrivateData:
         if not self.totals:
             return {}
         inner: Counter[int] = Counter()
-        for held in Restoration(self).held.values():
+        for held in (*[each[2] for each in self.parts.all_parts()], *self.fixed[1::2]):
             inner.update(filter(self.totals.__contains__, map(id, held)))
         return {key: total - inner[key] for key, total in self.totals.items() if total > inner[key]}
 

@@ -12,7 +12,7 @@ cdef object kind_of
 @cython.final
 cdef class ObjectGraph:
     cdef Py_ssize_t root_count
-    cdef readonly Py_ssize_t remaining
+    cdef readonly Py_ssize_t remaining, stops_met
     cdef object actor, package
     cdef dict known_shared, positions
     cdef readonly list objects, kinds, inner_counts, sizes, skipped

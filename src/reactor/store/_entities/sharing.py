@@ -54,6 +54,7 @@ class ObjectGraph:
             roots = [each for each in roots if id(each) not in stops]
         self.actor = actor
         self.stops = stops
+        self.stops_met = 0
         self.package = own.package  # its classes are never taken for a library's
         self.remaining = limit
         self.known_shared = known_shared
@@ -121,7 +122,10 @@ class ObjectGraph:
             if cls is int or cls is str or cls is float or cls is bool or each is None:
                 continue
             kind = _kind_for(each)
-            if kind.code == INERT or (self.stops and id(each) in self.stops):
+            if kind.code == INERT:
+                continue
+            if self.stops and id(each) in self.stops:
+                self.stops_met += 1
                 continue
             if kind.code < PARTS or (kind.code == NATIVE and not _is_readable(each)):
                 self.resource_holders.append(parent)

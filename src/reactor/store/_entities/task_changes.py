@@ -9,8 +9,11 @@ Only the entity's loop uses these.
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Generator
+from itertools import compress, count
+from operator import is_not
 from types import CodeType
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
@@ -18,7 +21,13 @@ from weakref import WeakSet
 from reactor.store._commit.copies import IMMUTABLE
 from reactor.store._commit.native_state import save_native
 from reactor.store._commit.parts import are_identical, contents_of
+from reactor.store._entities.ignored_references import references_from
 from reactor.store._entities.item_access import assignments
+from reactor.store._entities.large_attributes import (
+    WORTH_DEFERRING,
+    large_values,
+    note_large_attributes,
+)
 from reactor.store._entities.private_data import PrivateData
 
 R = TypeVar("R")
@@ -62,30 +71,35 @@ class ObservedTask(Generic[R]):
         data = None if call is None else call.private_data()
         if call is None or data is None:
             return resume(*args)
-        step = TaskStep(data, getattr(self.awaitable, "cr_code", None))
-        entity.deferred = None  # the task's use of a large attribute is none of the try's
+        step = TaskStep(data, self.awaitable)
+        entity.deferred = step.before.deferred
         try:
             return resume(*args)
         finally:
             entity.deferred = data.deferred
             step.merge()
+            step.before.close()
             del step  # an exception's traceback keeps this frame
             if data.clashes:
                 call.avoid_conflicts()
 
 
 class TaskStep:
-    """One step of a task. `code` is that of the task's function."""
+    """One step of the task that awaits `awaitable`."""
 
-    def __init__(self, data: PrivateData, code: CodeType | None) -> None:
+    def __init__(self, data: PrivateData, awaitable: object) -> None:
         self.data = data
-        self.code = code
-        self.before = data.snapshot()
+        self.code: CodeType | None = getattr(awaitable, "cr_code", None)
+        self.before = data.snapshot(references_from([awaitable]), large_values(data.actor))
+        if self.before.size > WORTH_DEFERRING:
+            note_large_attributes(data.actor)
         self.tried: set[int] = set()  # the ids of the objects that the try had changed
         self.attribute: object = None  # the key of the last clash
 
     def merge(self) -> None:
         data, before = self.data, self.before
+        for deferred in before.deferred.values():
+            deferred.end_step()
         saved_states = {id(each.target): each for each in data.natives}
         for state in before.natives:
             if state.has_changed():
@@ -113,20 +127,17 @@ class TaskStep:
     def merge_parts(self, changed: set[int]) -> None:
         data = self.data
         before = {(kind, id(each)): held for kind, each, held in self.before.parts.all_parts()}
-        parts = data.parts.all_parts()
-        for kind, target, saved in parts:
+        parts = data.parts.find_parts({address for _, address in before})
+        for _, kind, target, saved in parts:
             if not are_identical(saved, before.get((kind, id(target)), saved)):
                 self.tried.add(id(target))
-        entries: list[object] = []
-        for kind, target, saved in parts:
-            merged: Held | None = saved
+        for start, kind, target, saved in reversed(parts):
             if id(target) in changed and (kind, id(target)) in before:
                 merged = self.merged(kind, target, saved, before[kind, id(target)])
-            if merged is None:
-                data.clashes += target, self.attribute if target is vars(data.actor) else None
-            held = saved if merged is None else merged
-            entries += (kind, target, len(held), *held)
-        data.parts.entries[:] = entries
+                if merged is not None:
+                    data.parts.set_held(start, merged)
+                else:
+                    data.clashes += target, self.attribute if target is vars(data.actor) else None
         # The redo drops an object that the try has made, and the task's change along with it.
         made = changed - data.seen
         for target, _ in self.before.parts.all_held():
@@ -150,8 +161,13 @@ class TaskStep:
         if kind is set:
             removed, added = set(before) - set(after), set(after) - set(before)
             return tuple(set(saved) - removed | added) if removed <= set(saved) else None
-        if (kind is list or kind is deque) and are_identical(after[: len(before)], before):
-            return saved + after[len(before) :]
+        if kind in (list, deque) and len(after) >= len(before):
+            result = list(saved)
+            for index in compress(count(), map(is_not, before, after)):
+                if index >= len(saved) or saved[index] is not before[index]:
+                    return None
+                result[index] = after[index]
+            return (*result, *after[len(before) :])
         return None
 
     def merged_items(
@@ -167,7 +183,9 @@ class TaskStep:
                 continue
             if first is not old or id(old) in self.tried:
                 are_integers = type(first) is type(old) is type(new) is int
-                if are_integers and target is vars(self.data.actor) and self.is_counter(key):
+                cls: type = type(self.data.actor)
+                is_attribute = target is vars(self.data.actor)
+                if are_integers and is_attribute and _is_counter(cls, self.code, key):
                     new += first - old
                 elif not (first is ABSENT and new is ABSENT):
                     self.attribute = key
@@ -178,12 +196,15 @@ class TaskStep:
                 saved[key] = new
         return saved
 
-    def is_counter(self, name: str) -> bool:
-        """Whether the task and the class's methods only add to the attribute, or subtract."""
-        members = [each for cls in type(self.data.actor).__mro__ for each in vars(cls).items()]
-        codes = [getattr(each, "__code__", None) for key, each in members if key not in SETTING_UP]
-        found = [e for code in (self.code, *codes) if code for e in assignments(code, name)]
-        return bool(found) and all(found)
+
+@functools.lru_cache(1024)
+def _is_counter(cls: type, task: CodeType | None, name: str) -> bool:
+    """Whether the task and the class's methods only add to the attribute, or subtract from it."""
+    members = [each for base in cls.__mro__ for each in vars(base).items()]
+    codes = [getattr(each, "__code__", None) for key, each in members if key not in SETTING_UP]
+    known = [code for code in (task, *codes) if isinstance(code, CodeType)]
+    found = [each for code in known for each in assignments(code, name)]
+    return bool(found) and all(found)
 
 
 def _as_dict(held: Held) -> dict[object, object]:
