@@ -1,6 +1,7 @@
 """A large attribute is saved only as far as a try uses it, and a redo still finds it as it was."""
 
 import collections
+import contextlib
 import copy
 import random
 import tracemalloc
@@ -8,6 +9,8 @@ import tracemalloc
 import pytest
 
 from reactor import System
+from reactor._processes import by_value
+from reactor._processes.definitions import Definitions
 from tests.store.support import Account, Conflicts
 
 SIZE = 200
@@ -188,3 +191,19 @@ async def test_a_large_attribute_is_an_ordinary_one_in_all_other_ways(system):
     for each in (large, small):
         assert await each.ask(Large.work, Conflicts(system)) == (None, False)
     assert Large.items is None
+
+
+async def test_a_class_that_has_had_large_attributes_is_sent_by_value_as_it_was_written(system):
+    class Large(Account):
+        items = None
+
+        def __init__(self):
+            self.items, self.more = [0] * SIZE, [0] * SIZE
+
+        async def work(self):
+            await self.system.store.table("t", int).get(1)
+
+    await system.entities(Large)["a"].ask(Large.work)
+    Large.__module__, Large.__qualname__ = "__main__", "Large"  # as in a notebook
+    definitions = Definitions(True, contextlib.nullcontext)
+    assert b"LargeAttribute" not in by_value.dump_definition(definitions, Large)[0]

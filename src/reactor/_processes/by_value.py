@@ -35,7 +35,9 @@ FUNCTION_ATTRIBUTES = (
     *("__defaults__", "__kwdefaults__", "__dict__"),
 )
 # What Reactor caches on a class, or sets again when the class is made.
-CACHES = frozenset({"_reactor_type", "_reactor_schema", "_reactor_profiles", "__slotnames__"})
+CACHES = frozenset(
+    {"_reactor_type", "_reactor_schema", "_reactor_profiles", "_reactor_large", "__slotnames__"}
+)
 STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "array_like", "gc", "repr_omit_defaults", "omit_defaults"),
     *("forbid_unknown_fields", "weakref", "dict", "cache_hash", "tag", "tag_field"),
@@ -123,6 +125,10 @@ class MainPickler(cloudpickle.Pickler):  # type: ignore[misc]
         for name, value in list(attributes.items()):
             if name in CACHES or type(value).__name__ == "StateAttribute":
                 del attributes[name]
+            elif type(value).__name__ == "LargeAttribute":  # the store has put it there
+                attributes[name] = getattr(cls, name)
+                if attributes[name] is value:  # it hides no default
+                    del attributes[name]
         if vars(cls).get("__slots__") and isinstance(arguments[3], dict):
             arguments[3]["__slots__"] = vars(cls)["__slots__"]  # they cannot be added afterwards
         return make, arguments, (attributes, slots), *rest
