@@ -5,8 +5,9 @@ import random
 
 import pytest
 
+import reactor
 from reactor.store import DurableActor, StoreError
-from tests.store.support import delivered, until
+from tests.store.support import SqliteDatabase, delivered, until
 
 tried = set()
 
@@ -32,6 +33,9 @@ class Log(DurableActor[list[int]]):
         if number not in tried:
             tried.add(number)
             raise SystemExit if number % 2 else ValueError
+
+    def interrupt(self, number: int, padding: bytes) -> None:
+        raise KeyboardInterrupt
 
     def read(self) -> list[int]:
         return self.state
@@ -71,3 +75,18 @@ async def test_a_tell_whose_commit_fails_is_never_delivered(db, logs):
         await delivered(system, Log)
         assert await entities["reader"].ask(Log.read) == [0, 2]
     assert logs.take("no space left")
+
+
+def test_a_tell_that_ends_the_event_loop_becomes_a_suspect(tmp_path, logs):
+    async def main(system):
+        entities = system.entities(Log)
+        await entities["writer"].ask(Log.pass_on, [("plain", 0, 0)])
+        await delivered(system, Log)
+        await entities["writer"].ask(Log.pass_on, [("interrupt", 1, 0)])
+        await asyncio.Event().wait()
+
+    db = SqliteDatabase(tmp_path / "test.db")
+    with pytest.raises(KeyboardInterrupt):
+        reactor.run(main, store=db.url)
+    assert len(asyncio.run(db.rows("suspect:Log"))) == 1
+    logs.take("KeyboardInterrupt")

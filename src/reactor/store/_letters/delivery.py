@@ -149,6 +149,9 @@ class _WaitingDelivery:
                 raise
             return error  # the handler has awaited something that was cancelled
         except KeyboardInterrupt:  # it may be a real Ctrl-C, so let it end the program
+            # From a task's first step it would end the loop only after the dispatcher has heard.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
             raise
         except BaseException as error:
             # A forked child must exit, and a coroutine that the collector closes must end.

@@ -196,15 +196,23 @@ class LetterDispatcher:
         reply.add_done_callback(partial(self._on_reply, delivery))
 
     def _on_reply(self, delivery: LetterDelivery, reply: Reply[DeliveryReport]) -> None:
-        asked = self.asked.pop(delivery, None)
-        if asked is None:  # a task has taken over
+        if self.stand_in.cancelling():  # this callback has come before the stand-in's next step
+            self.give_all_tasks()
+        if delivery not in self.asked:  # a task has taken over
             return
         if not reply.cancelled() and reply.exception() is None:
             report = reply.result()
             if report.cancelled is None and not self._must_flush(delivery):
+                del self.asked[delivery]
                 self._finish(delivery, report)
                 return
-        self._give_task(delivery, self._conclude(delivery, asked[1], reply))
+        self._give_task(delivery, self._conclude_asked(delivery))
+
+    async def _conclude_asked(self, delivery: LetterDelivery) -> None:
+        """Take the delivery from `asked` only now, since a task may be cancelled unstarted."""
+        if delivery in self.asked:
+            reply, began = self.asked.pop(delivery)
+            await self._conclude(delivery, began, reply)
 
     def _give_task(self, delivery: LetterDelivery, work: Coroutine[object, None, None]) -> None:
         self.deliveries[delivery] = self.scheduler.create_task(work)
