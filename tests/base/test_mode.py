@@ -18,7 +18,7 @@ def hot_modules():
     for package in (reactor, reactor_nio):
         root = Path(package.__file__).parent
         for declarations in root.rglob("*.pxd"):
-            if declarations.stem not in ("primitives", "scan"):
+            if declarations.stem not in ("keyword_verbs", "primitives", "scan", "spinning"):
                 parts = declarations.relative_to(root.parent).with_suffix("").parts
                 yield importlib.import_module(".".join(parts))
 

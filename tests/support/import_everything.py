@@ -11,7 +11,8 @@ root = Path(reactor.__file__).parent
 lacking = set()
 for path in sorted(root.rglob("*.py")):
     parts = path.relative_to(root.parent).with_suffix("").parts
-    if parts[-1] != "__main__" and "conformance" not in parts:
+    # `_casty` is a benchmark's peer, which the tests do not install.
+    if parts[-1] not in ("__main__", "_casty") and "conformance" not in parts:
         try:
             importlib.import_module(".".join(parts).removesuffix(".__init__"))
         except ImportError as error:
