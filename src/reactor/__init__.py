@@ -1,5 +1,7 @@
 """Typed actors with their own network layer."""
 
+from typing import TYPE_CHECKING
+
 from reactor._base import mode as _mode  # noqa: F401  (first: it decides how the rest is imported)
 from reactor._base.errors import (
     ActorStopped,
@@ -24,9 +26,20 @@ from reactor._core.messaging.gathering import gather
 from reactor._core.messaging.ref import Once, Ref
 from reactor._core.messaging.reply import Reply
 from reactor._core.scheduling.timers import Timer
-from reactor._core.streams.reading import ReplyStream
 from reactor._system.run import run
 from reactor._system.system import System
+
+if TYPE_CHECKING:
+    from reactor._core.streams.reading import ReplyStream
+else:
+
+    def __getattr__(name):
+        if name != "ReplyStream":
+            raise AttributeError(f"module 'reactor' has no attribute {name!r}")
+        from reactor._core.streams.reading import ReplyStream  # slow to import
+
+        return ReplyStream
+
 
 compiled: bool = not _cell.__file__.endswith((".py", ".pyc"))
 """Whether the hot modules are running as machine code."""

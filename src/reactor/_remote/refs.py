@@ -38,7 +38,7 @@ class RemoteRefCore(RefCore):
         self._cell.tell(self._key, method, self._packed(method, args), ABSENT, ())
 
     def send(self, method: object, /, *args: object, timeout: Any = ABSENT) -> Any:
-        timeout = refcore.checked_timeout(self._cell, "send", method, ABSENT, ABSENT, args, timeout)
+        timeout = refcore.checked_timeout(self._cell, "send", method, args, timeout)
         if outboxes.open_outbox() is not None:
             return self._hold("send", method, args)
         return self._request(method, args, timeout, False)
@@ -51,7 +51,7 @@ class RemoteRefCore(RefCore):
         return partial(RefCore.send, self, method, self._packed(method, args))
 
     def ask(self, method: object, /, *args: object, timeout: Any = ABSENT) -> Any:
-        timeout = refcore.checked_timeout(self._cell, "ask", method, ABSENT, ABSENT, args, timeout)
+        timeout = refcore.checked_timeout(self._cell, "ask", method, args, timeout)
         if outboxes.open_outbox() is not None:
             return self._ask_through_outbox(method, args, timeout)
         return self._request(method, args, timeout, True)

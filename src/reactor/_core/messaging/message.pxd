@@ -64,11 +64,10 @@ cdef class ReplyCore(Message):
     cdef public Recipient recipient
     cdef public Recipient sender
     cdef readonly double waited_at
-    cdef public bint is_stop, is_optional, is_quiet
-    cdef bint is_ask
+    # A byte each, since every ask clears and frees a reply.
+    cdef public unsigned char is_stop, is_optional, is_quiet, given_up
+    cdef unsigned char is_ask, state
     cdef WaitEntry wait_entry
-    cdef public bint given_up
-    cdef int state
     cdef double deadline
     cdef object value, timer, unclaimed, steps, origin
     cdef readonly object stream

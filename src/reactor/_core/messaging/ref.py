@@ -5,6 +5,7 @@ The methods that run are those of `RefCore`.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from typing import (
@@ -18,19 +19,30 @@ from typing import (
     Unpack,
     overload,
 )
-from uuid import UUID
 
 from reactor._core.actors import mistakes
 from reactor._core.messaging.once import OnceCore
 from reactor._core.messaging.refcore import RefCore, accept_keywords, class_of
 from reactor._core.messaging.reply import Reply
-from reactor._core.streams.reading import ReplyStream, open_stream
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+    from reactor._core.streams.reading import ReplyStream
+
+    Token = str | int | bytes | UUID | tuple[object, ...]
 
 A_co = TypeVar("A_co", covariant=True)
 P = ParamSpec("P")
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
-Token = str | int | bytes | UUID | tuple[object, ...]
+
+
+@functools.cache
+def _stream_opener() -> Callable[..., ReplyStream[Any]]:
+    from reactor._core.streams.reading import open_stream  # slow to import, and often not needed
+
+    return open_stream
 
 
 class Ref(RefCore, Generic[A_co]):
@@ -70,7 +82,7 @@ class Ref(RefCore, Generic[A_co]):
 
     def stream(self, method: object, /, *args: object, **keywords: object) -> ReplyStream[Any]:
         """Queue a call of a generator, plain or async, and return its items for `async for`."""
-        return open_stream(self, method, args, keywords)
+        return _stream_opener()(self, method, args, keywords)
 
     if TYPE_CHECKING:
 

@@ -16,8 +16,9 @@ cdef class RefCore:
     cdef object _key
 
 
-@cython.locals(handler=Handler)
-cdef checked_timeout(Cell cell, str verb, method, first, second, tuple rest, timeout)
+@cython.locals(handler=Handler, is_usual=bint)
+cdef check_timeout(Cell cell, str verb, method, first, second, tuple rest, timeout)
+cdef checked_timeout(Cell cell, str verb, method, tuple args, timeout)
 cpdef tell_with_keywords(RefCore ref, method, first, second, tuple rest)
 cpdef send_with_keywords(RefCore ref, method, first, second, tuple rest)
 cpdef ask_with_keywords(RefCore ref, method, first, second, tuple rest)

@@ -56,7 +56,10 @@ class RefCore:
         timeout: Any = ABSENT,
     ) -> Any:
         """Queue a call. The reply is over once the mailbox has had room for it."""
-        timeout = checked_timeout(self._cell, "send", method, first, second, rest, timeout)
+        if timeout is ABSENT:
+            timeout = None
+        else:
+            check_timeout(self._cell, "send", method, first, second, rest, timeout)
         if OUTBOX_USE.on and outboxes.open_outbox() is not None:
             return self._hold("send", method, joined(first, second, rest))
         return self._cell.request(self._key, method, first, second, rest, timeout, False)
@@ -71,7 +74,10 @@ class RefCore:
         timeout: Any = ABSENT,
     ) -> Any:
         """Queue a call. The reply gives its result or raises its exception."""
-        timeout = checked_timeout(self._cell, "ask", method, first, second, rest, timeout)
+        if timeout is ABSENT:
+            timeout = None
+        else:
+            check_timeout(self._cell, "ask", method, first, second, rest, timeout)
         if OUTBOX_USE.on and outboxes.open_outbox() is not None:
             return self._ask_through_outbox(method, joined(first, second, rest), timeout)
         return self._cell.request(self._key, method, first, second, rest, timeout, True)
@@ -148,7 +154,7 @@ class RefCore:
         raise TypeError(f"{self} names an actor in this process and cannot be pickled")
 
 
-def checked_timeout(
+def check_timeout(
     cell: Cell,
     verb: str,
     method: object,
@@ -156,19 +162,23 @@ def checked_timeout(
     second: object,
     rest: tuple[object, ...],
     timeout: Any,
-) -> Any:
-    """Return the option `timeout`, or raise `TypeError` if it may be meant for the handler."""
-    if timeout is ABSENT:
-        return None
-    if (
-        type(timeout) not in (float, int)
-        and timeout is not None
-        and not hasattr(timeout, "__float__")
-    ):
+) -> None:
+    """Raise if the option `timeout` is no number, or may be meant for the handler."""
+    is_usual = type(timeout) is float or type(timeout) is int or timeout is None
+    if not is_usual and not hasattr(timeout, "__float__"):
         calls.check_seconds("timeout", timeout)
-    handler = cell.kind.resolve(method)
+    handler = cell.resolve(method, cell.thread.ident == primitives.thread_id())
     if handler.has_timeout:
         handler.parameters.check_timeout(verb, joined(first, second, rest))
+
+
+def checked_timeout(
+    cell: Cell, verb: str, method: object, args: tuple[object, ...], timeout: Any
+) -> Any:
+    """Do `check_timeout` if the option has been given, and return it, or else None."""
+    if timeout is ABSENT:
+        return None
+    check_timeout(cell, verb, method, ABSENT, ABSENT, args, timeout)
     return timeout
 
 
@@ -219,7 +229,7 @@ def call_in_general(ref: RefCore, verb: str, method: object, args: tuple[object,
             timeout = keywords.pop("timeout", ABSENT)
         method, args = without_partial(method, positional, keywords)
     check_keywords(ref._cell.kind.resolve(method), args)
-    timeout = checked_timeout(ref._cell, verb, method, ABSENT, ABSENT, args, timeout)
+    timeout = checked_timeout(ref._cell, verb, method, args, timeout)
     if outboxes.open_outbox() is None:
         if verb == "tell":
             ref._tell_now(method, args)
