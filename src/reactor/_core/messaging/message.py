@@ -537,6 +537,7 @@ class ReplyCore(Message):
 
 primitives.start_blank(Message)
 primitives.start_blank(ReplyCore)
+primitives.reuse_memory(ReplyCore)
 
 
 def joined(first: object, second: object, rest: tuple[object, ...]) -> tuple[object, ...]:

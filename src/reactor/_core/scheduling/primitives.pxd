@@ -47,39 +47,44 @@ cdef extern from *:
         return (PyObject *)Py_TYPE(value) == known;
     }
 
-    static inline PyObject *reactor_call_method(
-            PyObject *function, PyObject *instance,
-            PyObject *first, PyObject *second, PyObject *rest, PyObject *absent) {
+    #define reactor_vectorcall(function, stack, count, names) (PyFunction_Check(function) \\
+        ? ((PyFunctionObject *)(function))->vectorcall(function, stack, count, names) \\
+        : PyObject_Vectorcall(function, stack, count, names))
+
+    static PyObject *reactor_call_with_rest(
+            PyObject *function, PyObject **leading, Py_ssize_t count, PyObject *rest) {
+        Py_ssize_t i, size = PyTuple_GET_SIZE(rest);
         PyObject *small[10], **stack = small, *result, *names = NULL;
-        Py_ssize_t i, count = 0, size = PyTuple_GET_SIZE(rest);
-        if (size) {
-            PyObject *last = PyTuple_GET_ITEM(rest, size - 1);
-            if (PyTuple_Check(last) && !PyTuple_CheckExact(last)) {
-                int has_keywords = reactor_is_keyword_names(last);
-                if (has_keywords < 0)
-                    return NULL;
-                if (has_keywords)
-                    names = last, size--;
-            }
+        PyObject *last = PyTuple_GET_ITEM(rest, size - 1);
+        if (PyTuple_Check(last) && !PyTuple_CheckExact(last)) {
+            int has_keywords = reactor_is_keyword_names(last);
+            if (has_keywords < 0)
+                return NULL;
+            if (has_keywords)
+                names = last, size--;
         }
         if (size > 7 && !(stack = PyMem_New(PyObject *, size + 3)))
             return PyErr_NoMemory();
-        stack[count++] = instance;
-        if (first != absent)
-            stack[count++] = first;
-        if (second != absent)
-            stack[count++] = second;
+        for (i = 0; i < count; i++)
+            stack[i] = leading[i];
         for (i = 0; i < size; i++)
             stack[count++] = PyTuple_GET_ITEM(rest, i);
         if (names)
             count -= PyTuple_GET_SIZE(names);
-        if (PyFunction_Check(function))
-            result = ((PyFunctionObject *)function)->vectorcall(function, stack, count, names);
-        else
-            result = PyObject_Vectorcall(function, stack, count, names);
+        result = reactor_vectorcall(function, stack, count, names);
         if (stack != small)
             PyMem_Free(stack);
         return result;
+    }
+
+    static inline PyObject *reactor_call_method(
+            PyObject *function, PyObject *instance,
+            PyObject *first, PyObject *second, PyObject *rest, PyObject *absent) {
+        PyObject *leading[] = {instance, first, second};
+        Py_ssize_t count = 1 + (first != absent) + (second != absent);
+        if (PyTuple_GET_SIZE(rest))
+            return reactor_call_with_rest(function, leading, count, rest);
+        return reactor_vectorcall(function, leading, count, NULL);
     }
 
     static inline PyObject *reactor_call_method_in(
@@ -224,6 +229,37 @@ cdef extern from *:
         return PyObject_VectorcallMethod(PyTuple_GET_ITEM(method, 0), stack, 2, keywords);
     }
 
+    #ifdef Py_GIL_DISABLED  /* the list would need a lock */
+    #define reactor_reuse_memory(cls) ((void)0)
+    #else
+    #define REACTOR_FREE_LIST 64
+    static PyObject *reactor_freed[REACTOR_FREE_LIST];
+    static int reactor_freed_count;
+
+    static PyObject *reactor_allocate(PyTypeObject *cls, Py_ssize_t items) {
+        PyObject *value;
+        if (!reactor_freed_count)
+            return PyType_GenericAlloc(cls, items);
+        value = reactor_freed[--reactor_freed_count];
+        memset(value, 0, cls->tp_basicsize);
+        PyObject_Init(value, cls);
+        PyObject_GC_Track(value);
+        return value;
+    }
+
+    static void reactor_free(void *value) {
+        if (reactor_freed_count == REACTOR_FREE_LIST) {
+            PyObject_GC_Del(value);
+            return;
+        }
+        PyObject_GC_UnTrack(value);
+        reactor_freed[reactor_freed_count++] = value;
+    }
+
+    #define reactor_reuse_memory(cls) (((PyTypeObject *)(cls))->tp_alloc = reactor_allocate, \\
+        (void)(((PyTypeObject *)(cls))->tp_free = reactor_free))
+    #endif
+
     #define reactor_new_instance(cls, no_args) \\
         (((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), no_args, NULL))
 
@@ -265,6 +301,7 @@ cdef extern from *:
     object as_method_of "reactor_as_method_of"(object, object)
     void hide_from_collector "PyObject_GC_UnTrack"(object) noexcept
     void show_to_collector "reactor_show_to_collector"(object) noexcept
+    void reuse_memory "reactor_reuse_memory"(object) noexcept
     void start_blank "(void)"(object) noexcept
     void copy_bytes "reactor_copy_bytes"(
         bytearray, Py_ssize_t, bytes, Py_ssize_t, Py_ssize_t

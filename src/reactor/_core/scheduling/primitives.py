@@ -102,6 +102,14 @@ def show_to_collector(value: object) -> None:
     """Undo `hide_from_collector`."""
 
 
+def reuse_memory(cls: type) -> None:
+    """Give a class a free list, as CPython's lists and dicts have (C form with the GIL only).
+
+    The class must be final, be seen by the collector and have no finalizer. A module may do this
+    for only one class, since the list is the module's.
+    """
+
+
 def start_blank(cls: type) -> None:
     """Have each field that the class annotates start as None or zero, as in a compiled class."""
     blanks: dict[str, object] = {"bool": False, "int": 0, "float": 0.0}
