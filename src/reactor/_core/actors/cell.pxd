@@ -13,6 +13,7 @@ from reactor._core.scheduling.scheduler cimport ActorThread
 cdef int RUNNING, STOP_PENDING, DRAINING, MAX_HAND_OFF_DEPTH
 cdef double MAX_EXTRA_TIME
 cdef object ABSENT
+cdef dict AWAITING_CLEANUP
 cdef OutboxUse OUTBOX_USE
 
 

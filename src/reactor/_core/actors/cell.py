@@ -263,9 +263,9 @@ class Cell(BaseCell):
         reply.recipient, reply.is_ask = self, is_ask
         if timeout is not None:
             reply.set_timeout(timeout)
-        may_be_retiring = key is not None or RUNNING < self.lifecycle_state < STOP_PENDING
-        if may_be_retiring and is_ask and AWAITING_CLEANUP:
-            error = own_asks.refusal(self, key)
+        if AWAITING_CLEANUP and is_ask:
+            may_be_retiring = key is not None or RUNNING < self.lifecycle_state < STOP_PENDING
+            error = own_asks.refusal(self, key) if may_be_retiring else None
             if error is not None:
                 self.reject(reply, own_asks.REASON, error)
                 return reply
