@@ -18,6 +18,19 @@ def thread_name():
     return threading.current_thread().name
 
 
+async def test_a_key_that_may_be_meant_for_the_function_is_refused(system):
+    words = ["bb", "c"]
+    for call in ((sorted, words), (min, words), (words.sort,)):
+        with pytest.raises(TypeError, match=r"key= is ambiguous.*partial\(function, key="):
+            system.tasks.call(*call, key=len)
+    assert await system.tasks.call(functools.partial(sorted, key=len), words, key=len) == [
+        "c",
+        "bb",
+    ]
+    assert await system.tasks.call(sorted, words, key="words") == words
+    assert await system.tasks.call(len, words, key=Recorder) == 2
+
+
 async def test_each_pool_has_named_threads_that_start_on_demand(system):
     assert not [thread for thread in threading.enumerate() if "reactor" in thread.name]
     for pool in ("default", "critical", "scheduled"):

@@ -11,8 +11,9 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from reactor._base.keywords import with_keywords
 from reactor._base.redefinition import is_redefinition
 from reactor.store._backends.base import FAILED, PAGE, RECORDS, ScannedRow
 from reactor.store._clock import StoreClock
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
+P = ParamSpec("P")
 
 HAND_OVER_WAIT = 0.5  # seconds for which handing over a shard waits during an outage
 
@@ -86,31 +87,37 @@ class Store:
 
     @overload
     async def call(
-        self, procedure: Callable[[Unpack[Ts]], Awaitable[R]], /, *args: Unpack[Ts]
+        self, procedure: Callable[P, Awaitable[R]], /, *args: P.args, **keywords: P.kwargs
     ) -> R: ...
 
     @overload
-    async def call(self, procedure: Callable[[Unpack[Ts]], R], /, *args: Unpack[Ts]) -> R: ...
+    async def call(
+        self, procedure: Callable[P, R], /, *args: P.args, **keywords: P.kwargs
+    ) -> R: ...
 
-    async def call(self, procedure: Callable[..., object], /, *args: object) -> object:
+    async def call(
+        self, procedure: Callable[..., object], /, *args: object, **keywords: object
+    ) -> object:
         """Run a procedure as a transaction, and again if it meets a conflict. Returns its result.
 
         Within another transaction, the call is a savepoint.
         """
         if (child := outboxes.child_outbox(self)) is not None:
             with child.joining():
-                return await self.call(procedure, *args)
+                return await self.call(procedure, *args, **keywords)
         outer = transactions.current(self)
         if outer is not None and not outer.is_running():  # this task has outlived its handler
             await outer.wait_for_commit()
         elif outer is not None:
             with savepoints.savepoint(outer):
-                value = procedure(*args)
+                value = procedure(*args, **keywords)
                 return await value if inspect.isawaitable(value) else value
 
         async def begin() -> Transaction:
             return Transaction(self._waiters(), None, None)
 
+        if keywords:
+            args = with_keywords(args, keywords)
         transaction = await procedures.transact(begin, procedure, args)
         if transaction.is_pending:
             await transaction.settled()
@@ -124,12 +131,14 @@ class Store:
         """Return a context manager whose block is undone if an exception leaves it."""
         return savepoints.savepoint(self._required("savepoint"))
 
-    def after_commit(self, action: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+    def after_commit(
+        self, action: Callable[P, object], /, *args: P.args, **keywords: P.kwargs
+    ) -> None:
         """Call a plain or async action once this transaction has committed.
 
         An exception from the action is logged.
         """
-        self._required("after_commit").hold(partial(action, *args))
+        self._required("after_commit").hold(partial(action, *args, **keywords))
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:

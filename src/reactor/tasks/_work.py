@@ -6,12 +6,14 @@ import asyncio
 import logging
 from collections.abc import Callable, Hashable
 from contextvars import copy_context
+from functools import partial
 from inspect import CO_COROUTINE, iscoroutinefunction
 from threading import current_thread, main_thread
 from types import CoroutineType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from reactor._core.scheduling.scheduler import ActorThread
+from reactor._values.signatures import signature_of
 from reactor.tasks._job import Job
 from reactor.tasks._outcome import Outcome
 
@@ -39,6 +41,12 @@ class Work:
     ) -> None:
         if pool not in POOLS:
             raise ValueError(f"pool must be one of {POOLS}, got {pool!r}")
+        if key is not None and callable(key) and lacks_key(function, args):
+            raise TypeError(
+                "key= is ambiguous, as the function has a parameter of that name too. To give it "
+                "to the function, write functools.partial(function, key=...). To run work in "
+                "order, use a key that is not callable"
+            )
         self.function = function
         self.args = args
         self.place = "loop" if is_async(function) else pool
@@ -125,6 +133,17 @@ class Work:
     def cancel(self) -> None:
         if self.job is not None and self.job.cancel():
             self.start()  # this notifies `concurrent.futures.wait` of the cancellation
+
+
+def lacks_key(function: Callable[..., object], args: tuple[object, ...]) -> bool:
+    """Whether the function has a parameter `key` that no argument fills, as `sorted` has."""
+    try:
+        signature = signature_of(function)
+        given = signature.bind_partial(*args).arguments
+    except (TypeError, ValueError):  # compiled code may have no signature
+        return function is min or function is max
+    is_bound = isinstance(function, partial) and "key" in function.keywords
+    return "key" in signature.parameters and "key" not in given and not is_bound
 
 
 def is_async(function: object) -> bool:

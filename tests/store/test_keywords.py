@@ -1,4 +1,4 @@
-"""Keywords in letters, also where the handler has changed while a letter waited."""
+"""Keywords for procedures, and in letters whose handler has changed while they waited."""
 
 import asyncio
 from decimal import Decimal
@@ -45,3 +45,19 @@ async def test_a_letter_keeps_its_keywords_through_an_upgrade(db):
         while len(lines := await till.ask(NewTill.read)) < 2:
             await asyncio.sleep(0.002)
     assert sorted(lines) == ["5 Decimal('0.5') EUR rent", "TOLD"]
+
+
+async def test_a_procedure_and_its_action_take_keywords(db):
+    shipped = {}
+
+    async def order(*, item):
+        await store.call(reserve, item, count=2)
+        store.after_commit(shipped.update, item=item)
+
+    async def reserve(item, *, count):
+        await store.table("reserved", int).put(item, count)
+
+    async with db.system() as system:
+        store = system.store
+        await store.call(order, item="tea")
+        assert (await store.table("reserved", int).get("tea"), shipped) == (2, {"item": "tea"})
