@@ -9,12 +9,10 @@ from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from reactor._base.redefinition import is_current
 from reactor._core.actors import provisional, spawning
 from reactor._core.actors.actor import POOL_OPTIONS, Actor
 from reactor._core.actors.base_cell import BaseCell
 from reactor._core.actors.constructors import ACTOR_OPTIONS, class_and_arguments, named
-from reactor._core.actors.handlers import extension_of
 from reactor._core.actors.naming import Namer
 from reactor._core.actors.spawning import DEFAULT_OPTIONS, SpawnOptions
 from reactor._core.actors.supervision import Restart
@@ -26,12 +24,11 @@ from reactor._core.messaging import waiting
 from reactor._core.messaging.dead_letters import DeadLetters
 from reactor._core.messaging.ref import Ref
 from reactor._core.messaging.reply import Reply
-from reactor._core.scheduling import affinity, calls, forking
+from reactor._core.scheduling import affinity, forking
 from reactor._core.scheduling.forked_exit import LoopGuard
 from reactor._core.scheduling.survey import Job, SurveyResult
-from reactor._placement import Placement, Settings
-from reactor._placement.placement import check_not_replacing, replaced_by
-from reactor._system import replacement
+from reactor._placement import Placement
+from reactor._system.entity_classes import EntityClasses
 from reactor._system.hosting import Hosting
 from reactor._system.services import Services, membership_of
 from reactor._threads.executors import is_executor_thread_of
@@ -133,8 +130,7 @@ class System:
         # Set if every top-level actor is a direct child of this cell, so `spawn` need not place it.
         self._only_root: BaseCell | None = None
         self._tasks: Tasks | None = None
-        self._entities: dict[object, tuple[Entities[Any], Settings]] = {}
-        self._replaced: set[type] = set()  # the classes whose entities are a stand-in's
+        self._entity_classes = EntityClasses()
         self._background: BackgroundRun | None = None  # set by `with` and by `start`
         self.cluster = membership_of(cluster, processes)
         """This node and its view of the others, or None outside a cluster."""
@@ -294,18 +290,9 @@ class System:
         if options or idle is not None or not isinstance(cls, type):
             chosen = options if idle is None else ("idle", *options)
             cls, args = class_and_arguments(cls, args, "entities", chosen, ENTITY_OPTIONS)
-        settings = args, idle, options
-        known = self._entities.get(cls)
-        if known is None:
-            self._stop_earlier_definition(cls)
-            make = partial(self._add_entities, cls, settings)
-            known = calls.wait_for_call(self._started().thread, make)
-        if (
-            (args or options or idle is not None)
-            and settings != known[1]
-            and cls not in self._replaced
-        ):
-            raise ValueError(f"the entities of {cls.__name__} have other arguments or options")
+        known = self._entity_classes.known.get(cls)
+        if known is None or args or options or idle is not None:
+            return self._entity_classes.find_or_add(self, cls, (args, idle, options))
         return known[0]
 
     def replace_entities(self, cls: type[A], stand_in: type[A], /) -> None:
@@ -315,14 +302,7 @@ class System:
         """
         if self.processes or self.cluster is not None:
             raise TypeError("entities can be replaced only without processes= and cluster=")
-        if cls in self._entities:
-            raise ValueError(
-                f"the entities of {cls.__name__} exist already; replace them before the first call"
-                f" of system.entities({cls.__name__})"
-            )
-        self.entities(stand_in)
-        self._replaced.add(cls)
-        self._entities[cls] = self._entities[stand_in]
+        self._entity_classes.replace(self, cls, stand_in)
 
     def topic(self, name: Hashable) -> Topic:
         """Return the topic of this name, to subscribe or publish to."""
@@ -462,15 +442,6 @@ class System:
             [each.thread.loop for each in self._runtimes]
         )
 
-    def _stop_earlier_definition(self, cls: type) -> None:
-        """If this durable class has been defined again, stop the earlier one's entities."""
-        earlier = replaced_by(cls, self._entities)
-        can_wait = self._background is not None and self.cluster is None and is_current(cls)
-        if earlier is not None and can_wait and not self._is_own_thread():
-            replacement.stop_entities(self._started().root, earlier)
-            self._placed().forget_entities(earlier)
-            self._entities.pop(earlier, None)
-
     def _survey(self, job: Job) -> list[SurveyResult]:
         """From any thread: run the job on each thread of this process and of its workers."""
         return self._placed().survey(job)
@@ -514,24 +485,6 @@ class System:
         first = self._started().thread
         group = (first.calling_member() or first).group
         return group is not None and group.steal_queue.submit(function)
-
-    def _add_entities(self, cls: type[Actor], settings: Settings) -> tuple[Entities[Any], Settings]:
-        """On the first thread: make the entities of a class, unless an earlier call has."""
-        if cls not in self._entities:
-            idle = settings[1]
-            if idle is not None and not calls.check_seconds("idle", idle):
-                raise ValueError("idle must be more than 0 seconds")
-            if spawning.kind_of(cls).constructor.has_too_many(settings[0]):
-                raise TypeError(
-                    f"{cls.__name__}.__init__ does not take the arguments given to entities. A key "
-                    f"goes in brackets, as in entities({cls.__name__})[key], and is then self.key"
-                )
-            if self.process is None:  # a worker's parent decides
-                check_not_replacing(cls, self._entities)
-            made = self._placed().entities(cls, settings)
-            extension_of(cls).on_entities(self, cls)
-            self._entities.setdefault(cls, made)  # another thread may have been first
-        return self._entities[cls]
 
 
 def _not_running() -> RuntimeError:

@@ -1,7 +1,7 @@
 cimport cython
 
 from reactor.store._commit.transactions cimport Transaction
-from reactor.store._entities.method_profiles cimport profile_of
+from reactor.store._redo.method_profiles cimport profile_of
 
 cdef object UNKNOWN, PLAIN, ASYNC, TABLES
 

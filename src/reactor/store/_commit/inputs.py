@@ -18,8 +18,8 @@ from reactor import Actor
 from reactor.store._backends.base import Address
 from reactor.store._commit.copies import copy_data
 from reactor.store._commit.transactions import Transaction
-from reactor.store._entities.attributes import CallAttributes, SavedAttributes
-from reactor.store._entities.method_profiles import Usage, profile_of
+from reactor.store._redo.attributes import CallAttributes, SavedAttributes
+from reactor.store._redo.method_profiles import Usage, profile_of
 
 UNKNOWN, PLAIN, ASYNC, TABLES = Usage
 

@@ -25,8 +25,8 @@ from collections.abc import Iterator
 from reactor.store._backends.base import Change
 from reactor.store._commit.snapshots import LatestSnapshots, RecordSnapshot
 from reactor.store._commit.transactions import ENTERED, Transaction
-from reactor.store._entities.attributes import SavedAttributes
 from reactor.store._errors import StoreError
+from reactor.store._redo.attributes import SavedAttributes
 from reactor.store._tables.records import Record
 
 OVERLAP = (

@@ -37,11 +37,11 @@ from reactor.store._commit.engine import Source
 from reactor.store._commit.readers import Ticket
 from reactor.store._commit.side_effects import Effect, HeldMessage, Outgoing
 from reactor.store._commit.waiters import CommitWaiter, CommitWaiters
-from reactor.store._entities.attributes import SavedAttributes
-from reactor.store._entities.ignored_references import ignore_traceback
 from reactor.store._entities.owner import STALE, Owner
 from reactor.store._errors import BadRecord, Conflict, StoreError, copy_of
 from reactor.store._letters import letter_rows
+from reactor.store._redo.attributes import SavedAttributes
+from reactor.store._redo.ignored_references import ignore_traceback
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import Record, first_version
 

@@ -30,7 +30,6 @@ from reactor.store._entities.entity import Entity, entity_of
 from reactor.store._entities.handling import PlainHandler
 from reactor.store._entities.state import StateAttribute
 from reactor.store._entities.streams import in_transactions
-from reactor.store._entities.task_changes import ObservedTask
 from reactor.store._errors import CommitUnknown, Fenced
 from reactor.store._expiry.lifetimes import EXPIRE, check_expire_after
 from reactor.store._letters import delivery, letter_rows, reminders, retries, schedules
@@ -42,6 +41,7 @@ from reactor.store._letters.migration import LetterCall
 from reactor.store._letters.schedules import Cron, Every
 from reactor.store._once import stamps, variants
 from reactor.store._once.keeping import OnceHandler
+from reactor.store._redo.task_changes import ObservedTask
 from reactor.store._retry import Retry
 from reactor.store._tables import key_encoding
 from reactor.store._tables.records import TableSchema

@@ -30,9 +30,9 @@ from reactor.store._tables.records import Record, TableSchema
 
 if TYPE_CHECKING:
     from reactor.store._entities.actor import DurableActor
-    from reactor.store._entities.attributes import CallAttributes
-    from reactor.store._entities.large_attributes import DeferredValue
     from reactor.store._letters.current import RunningLetter
+    from reactor.store._redo.attributes import CallAttributes
+    from reactor.store._redo.large_attributes import DeferredValue
 
 S = TypeVar("S")
 

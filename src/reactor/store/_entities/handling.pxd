@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor.store._entities.method_profiles cimport MethodProfile
+from reactor.store._redo.method_profiles cimport MethodProfile
 from reactor.store._entities.owner cimport Owner
 from reactor.store._commit.transactions cimport Transaction, is_store_failure
 

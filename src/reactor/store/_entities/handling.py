@@ -14,7 +14,7 @@ from reactor._base.keywords import KeywordNames, call_with, with_keywords
 from reactor.extension import defer_outcome, defer_reply
 from reactor.store._commit.inputs import save_attributes, submit_plain
 from reactor.store._commit.transactions import CURRENT, IMMUTABLE, Transaction, is_store_failure
-from reactor.store._entities.method_profiles import MethodProfile, Usage, profile_of
+from reactor.store._redo.method_profiles import MethodProfile, Usage, profile_of
 
 if TYPE_CHECKING:
     from reactor import Actor

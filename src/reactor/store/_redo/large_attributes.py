@@ -23,9 +23,9 @@ from typing import Any
 
 import reactor
 from reactor.store._commit.copies import IMMUTABLE
-from reactor.store._entities.ignored_references import ignored_counts, reference_counts
-from reactor.store._entities.item_access import ITEM, direct_uses
-from reactor.store._entities.sharing import is_larger
+from reactor.store._redo.ignored_references import ignored_counts, reference_counts
+from reactor.store._redo.item_access import ITEM, direct_uses
+from reactor.store._redo.sharing import is_larger
 
 ABSENT = object()
 LARGE = 64  # references within one attribute

@@ -25,23 +25,23 @@ from reactor import Actor, Ref, Timer
 from reactor.extension import is_owned
 from reactor.store._commit.copies import IMMUTABLE
 from reactor.store._commit.parts import SavedValue
-from reactor.store._entities.ignored_references import (
+from reactor.store._errors import Conflict
+from reactor.store._redo.ignored_references import (
     IgnoredReferences,
     count_by_id,
     ignored_counts,
     reference_counts,
 )
-from reactor.store._entities.large_attributes import (
+from reactor.store._redo.large_attributes import (
     WORTH_DEFERRING,
     deferrable_values,
     note_large_attributes,
 )
-from reactor.store._entities.method_profiles import MethodProfile, Usage
-from reactor.store._entities.named_objects import named_among
-from reactor.store._entities.private_data import UNLIMITED, PrivateData
-from reactor.store._entities.restoration import CannotRestore
-from reactor.store._entities.sharing import has_long_container, shallow_containers
-from reactor.store._errors import Conflict
+from reactor.store._redo.method_profiles import MethodProfile, Usage
+from reactor.store._redo.named_objects import named_among
+from reactor.store._redo.private_data import UNLIMITED, PrivateData
+from reactor.store._redo.restoration import CannotRestore
+from reactor.store._redo.sharing import has_long_container, shallow_containers
 
 ABSENT = object()
 HANDLES = (Timer, Ref)

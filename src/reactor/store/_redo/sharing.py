@@ -14,14 +14,14 @@ from typing import Any
 
 from reactor.store._commit.native_state import save_native
 from reactor.store._commit.parts import contents_of
-from reactor.store._entities import object_kinds
-from reactor.store._entities.ignored_references import (
+from reactor.store._redo import object_kinds
+from reactor.store._redo.ignored_references import (
     ignored_counts,
     reference_counts,
     task_references,
 )
-from reactor.store._entities.object_kinds import ObjectKind, held_by_native, kind_of
-from reactor.store._entities.private_queues import waiters_of
+from reactor.store._redo.object_kinds import ObjectKind, held_by_native, kind_of
+from reactor.store._redo.private_queues import waiters_of
 
 INERT, RESOURCE, CONNECTION = object_kinds.INERT, object_kinds.RESOURCE, object_kinds.CONNECTION
 PARTS, TUPLE, NATIVE = object_kinds.PARTS, object_kinds.TUPLE, object_kinds.NATIVE

@@ -19,8 +19,8 @@ from typing import Any
 
 from reactor.store._commit.native_state import NativeState, save_native
 from reactor.store._commit.parts import SavedValue, contents_of
-from reactor.store._entities.large_attributes import DeferredValue
-from reactor.store._entities.object_kinds import (
+from reactor.store._redo.large_attributes import DeferredValue
+from reactor.store._redo.object_kinds import (
     NATIVE,
     PARTS,
     QUEUE,
@@ -28,9 +28,9 @@ from reactor.store._entities.object_kinds import (
     ObjectKind,
     held_by_native,
 )
-from reactor.store._entities.private_queues import QueueLog
-from reactor.store._entities.restoration import UNDECIDED, Restoration
-from reactor.store._entities.sharing import ObjectGraph
+from reactor.store._redo.private_queues import QueueLog
+from reactor.store._redo.restoration import UNDECIDED, Restoration
+from reactor.store._redo.sharing import ObjectGraph
 
 UNLIMITED = sys.maxsize
 WORTH_REMEMBERING = 4096  # references within shared objects; later walks then skip those

@@ -1,8 +1,8 @@
 cimport cython
 
 from reactor.store._commit.parts cimport SavedValue
-from reactor.store._entities.object_kinds cimport ObjectKind
-from reactor.store._entities.sharing cimport ObjectGraph
+from reactor.store._redo.object_kinds cimport ObjectKind
+from reactor.store._redo.sharing cimport ObjectGraph
 
 
 @cython.final

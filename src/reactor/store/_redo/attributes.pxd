@@ -1,11 +1,11 @@
 cimport cython
 
 from reactor.store._commit.parts cimport SavedValue
-from reactor.store._entities.ignored_references cimport reference_counts
-from reactor.store._entities.large_attributes cimport deferrable_values
-from reactor.store._entities.method_profiles cimport MethodProfile
-from reactor.store._entities.private_data cimport PrivateData
-from reactor.store._entities.sharing cimport has_long_container, shallow_containers
+from reactor.store._redo.ignored_references cimport reference_counts
+from reactor.store._redo.large_attributes cimport deferrable_values
+from reactor.store._redo.method_profiles cimport MethodProfile
+from reactor.store._redo.private_data cimport PrivateData
+from reactor.store._redo.sharing cimport has_long_container, shallow_containers
 
 cdef object UNKNOWN, PLAIN, ASYNC, TABLES, SMALL
 

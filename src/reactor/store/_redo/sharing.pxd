@@ -1,8 +1,8 @@
 cimport cython
 
 from reactor.store._commit.parts cimport contents_of
-from reactor.store._entities.ignored_references cimport ignored_counts, reference_counts
-from reactor.store._entities.object_kinds cimport ObjectKind
+from reactor.store._redo.ignored_references cimport ignored_counts, reference_counts
+from reactor.store._redo.object_kinds cimport ObjectKind
 
 cdef int INERT, RESOURCE, CONNECTION, PARTS, TUPLE, NATIVE, QUEUE
 cdef ObjectKind LIST_KIND, DICT_KIND

@@ -36,7 +36,7 @@ from reactor import Actor
 from reactor._values.classes import layout_of
 from reactor.store._commit.native_state import has_native_state, is_numpy_array
 from reactor.store._commit.parts import ATOMS, BASE_KINDS, members_of
-from reactor.store._entities.private_queues import QUEUE_TYPES
+from reactor.store._redo.private_queues import QUEUE_TYPES
 
 INERT, RESOURCE, CONNECTION, PARTS, TUPLE, LINK, NATIVE, QUEUE = range(8)
 

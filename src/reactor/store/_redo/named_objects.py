@@ -12,7 +12,7 @@ from types import CellType, FunctionType, ModuleType
 
 from reactor import Actor
 from reactor.store._commit.copies import IMMUTABLE
-from reactor.store._entities.object_kinds import package_of
+from reactor.store._redo.object_kinds import package_of
 
 MAX_NAMES = 20_000  # that one search looks at
 

@@ -21,14 +21,14 @@ from weakref import WeakSet
 from reactor.store._commit.copies import IMMUTABLE
 from reactor.store._commit.native_state import save_native
 from reactor.store._commit.parts import are_identical, contents_of
-from reactor.store._entities.ignored_references import references_from
-from reactor.store._entities.item_access import assignments
-from reactor.store._entities.large_attributes import (
+from reactor.store._redo.ignored_references import references_from
+from reactor.store._redo.item_access import assignments
+from reactor.store._redo.large_attributes import (
     WORTH_DEFERRING,
     large_values,
     note_large_attributes,
 )
-from reactor.store._entities.private_data import PrivateData
+from reactor.store._redo.private_data import PrivateData
 
 R = TypeVar("R")
 Held = tuple[object, ...]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from reactor.store._entities.object_kinds import (
+from reactor.store._redo.object_kinds import (
     PARTS,
     TUPLE,
     held_by_native,
@@ -22,7 +22,7 @@ from reactor.store._entities.object_kinds import (
 )
 
 if TYPE_CHECKING:
-    from reactor.store._entities.private_data import PrivateData
+    from reactor.store._redo.private_data import PrivateData
 
 # Why a redo is refused.
 UNRESTORABLE = (

@@ -1,6 +1,6 @@
 cimport cython
 
-from reactor.store._entities.ignored_references cimport ignored_counts, reference_counts
+from reactor.store._redo.ignored_references cimport ignored_counts, reference_counts
 
 cdef object ABSENT, defaultdict
 cdef frozenset IMMUTABLE
