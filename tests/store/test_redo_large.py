@@ -203,7 +203,7 @@ async def test_a_class_that_has_had_large_attributes_is_sent_by_value_as_it_was_
         async def work(self):
             await self.system.store.table("t", int).get(1)
 
-    await system.entities(Large)["a"].ask(Large.work)
+    await system.entities(Large)["a"].once("token").ask(Large.work)
     Large.__module__, Large.__qualname__ = "__main__", "Large"  # as in a notebook
     definitions = Definitions(True, contextlib.nullcontext)
     assert b"LargeAttribute" not in by_value.dump_definition(definitions, Large)[0]

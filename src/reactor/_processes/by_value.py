@@ -123,7 +123,8 @@ class MainPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_struct(cls, annotations)
         make, arguments, (attributes, slots), *rest = super().reducer_override(cls)
         for name, value in list(attributes.items()):
-            if name in CACHES or type(value).__name__ == "StateAttribute":
+            is_variant = name.endswith(":once")  # the worker's store adds these itself
+            if name in CACHES or is_variant or type(value).__name__ == "StateAttribute":
                 del attributes[name]
             elif type(value).__name__ == "LargeAttribute":  # the store has put it there
                 attributes[name] = getattr(cls, name)
