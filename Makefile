@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Four workers even on two cores, as many tests wait for leases, servers and other processes.
 PYTEST = $(BIN)/pytest -q -n 4 --dist worksteal
+# On one loop, and without the plugins, which have no interpreted form.
+INTERPRETED = REACTOR_PURE=1 $(PYTEST) -m "not tooling" -k "not asyncio" --reactor-transport nio
+CORE_TESTS = $(addprefix tests/,base core locks net tasks threads)
 LINUX := $(filter Linux,$(shell uname -s))
 # The name came with liburing 2.3, the oldest that will do.
 LIBURING := $(shell echo 'void *f = io_uring_submit_and_get_events;' | \
@@ -16,17 +19,17 @@ SOURCES = pyproject.toml setup.py $(shell find src -name build -prune -o -type f
 	\( -name '*.py' -o -name '*.px[di]' -o -name '*.py[xi]' -o -name '*.toml' \) -print)
 
 .PHONY: run test test-compiled test-interpreted test-tooling dist test-dist api lint bench clean
-.PHONY: soak limits fuzz asan
+.PHONY: test-interpreted-core test-interpreted-rest soak limits fuzz asan
 
 run: $(VENV)/installed
 	$(if $(LEFT_OUT),@echo "The uring transport is left out: it needs liburing 2.3 or later (liburing-dev).")
 	$(BIN)/reactor transports
 	$(BIN)/reactor bench --quick $(HEADLINE)
 
-test: test-compiled test-interpreted test-tooling
+test: test-compiled test-interpreted-core test-tooling
 	@$(BIN)/python tests/support/programs.py
 
-test-compiled test-interpreted test-tooling: .tools/programs/tried
+test-compiled test-interpreted-core test-interpreted-rest test-tooling: .tools/programs/tried
 
 # Once. To try again, remove .tools/programs.
 .tools/programs/tried: tests/support/programs.py | $(VENV)/extra-test
@@ -36,9 +39,14 @@ test-compiled test-interpreted test-tooling: .tools/programs/tried
 test-compiled: $(VENV)/extra-test
 	REACTOR_PURE=0 $(PYTEST) -m "not tooling" $(PYTEST_ARGS)
 
-# On one loop, and without the plugins, which have no interpreted form.
-test-interpreted: $(VENV)/extra-test
-	REACTOR_PURE=1 $(PYTEST) -m "not tooling" -k "not asyncio" --reactor-transport nio $(PYTEST_ARGS)
+# `make test` has only the first part, which keeps it short. CI runs both.
+test-interpreted: test-interpreted-core test-interpreted-rest
+
+test-interpreted-core: $(VENV)/extra-test
+	$(INTERPRETED) $(CORE_TESTS) $(PYTEST_ARGS)
+
+test-interpreted-rest: $(VENV)/extra-test
+	$(INTERPRETED) $(addprefix --ignore=,$(CORE_TESTS)) $(PYTEST_ARGS)
 
 test-tooling: $(VENV)/extra-test $(VENV)/extra-tooling
 	REACTOR_PURE=0 $(PYTEST) -m tooling $(PYTEST_ARGS)

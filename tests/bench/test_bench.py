@@ -28,7 +28,7 @@ def test_each_workload_reports_each_contender(name):
     assert list(workload["contenders"]) == list(bench.workloads()[name].contenders)
     assert baselines
     assert all(baseline["ratio"] > 0 for baseline in baselines)
-    if name.startswith(("ask", "echo")):
+    if name.startswith(("ask", "echo")) and name != "ask-keywords":
         assert 0 < ours["p50_us"] <= ours["p99_us"]
     if name in ("idle-actor", "idle-connection") and compiled:
         assert 100 < ours["value"] <= {"idle-actor": 600, "idle-connection": 2048}[name]

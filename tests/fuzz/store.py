@@ -38,7 +38,9 @@ def loaded(text):
     """The rows that `reactor store load` would write for this text."""
     changes, stdin = [], SimpleNamespace(buffer=io.BytesIO(text))
     with mock.patch.object(sys, "stdin", stdin), contextlib.redirect_stdout(io.StringIO()):
-        subcommands._load(SimpleNamespace(write_chunks=lambda all: changes.extend(chain(*all))), [])
+        subcommands._load(
+            SimpleNamespace(write_chunks=lambda all, _: changes.extend(chain(*all))), []
+        )
     return [(table, (key, 1, schema, data, due)) for table, key, _, _, schema, data, due in changes]
 
 

@@ -52,6 +52,7 @@ class Parameters:
                     )
 
     def has_too_many(self, args: tuple[object, ...]) -> bool:
+        """Whether there are more positional arguments than the method takes."""
         return self.most is not None and len(split_keywords(args)[0]) > self.most
 
     def is_unfilled(self, name: str, args: tuple[object, ...]) -> bool:

@@ -24,7 +24,9 @@ def named_among(addresses: set[int], actor: object, method: object) -> set[int]:
     attributes. It enters no list, dict or set, since a try may have put the object there.
     """
     runtime = [each for name, each in vars(actor).items() if name.startswith("_reactor")]
-    arguments = [each for each in gc.get_referents(*runtime) if type(each) is tuple]
+    fields = gc.get_referents(*runtime)
+    fields += [field for each in runtime for field in getattr(each, "__dict__", {}).values()]
+    arguments = [each for each in fields if type(each) is tuple]
     pending: list[object] = [*arguments, method, *type(actor).__mro__]
     missing, seen = set(addresses), set()
     for each in pending:  # which grows meanwhile
