@@ -63,7 +63,7 @@ def run(main: Callable[[System], Awaitable[R]], /, **options: Unpack[SystemOptio
     if asyncio._get_running_loop() is not None:
         raise RuntimeError("a loop is already running here; use `async with System()`")
     program = _MainProgram(System(**options))
-    with new_runner() as runner:
+    with _keeping_exit(), new_runner() as runner:
         loop = runner.get_loop()
         with _on_signal(lambda: loop.call_soon_threadsafe(program.interrupt)):
             result = loop.run_until_complete(program.run(main))
@@ -110,6 +110,22 @@ def _awaitable(result: Awaitable[R]) -> Awaitable[R]:
             "`with System() as system:`"
         )
     return result
+
+
+@contextlib.contextmanager
+def _keeping_exit() -> Iterator[None]:
+    """Keep an exit as the program's outcome, even if closing the loop then fails.
+
+    An exit that leaves the loop can leave a call of `stop` queued in it. That call cuts short the
+    runner's wait for the default executor, which raises `RuntimeError`.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        is_exit = isinstance(error.__context__, SystemExit | KeyboardInterrupt)
+        if is_exit and str(error).startswith("Event loop stopped"):
+            raise error.__context__ from None  # type: ignore[misc]
+        raise
 
 
 @contextlib.contextmanager
