@@ -13,14 +13,19 @@ from reactor.bench._report import RunReport, rates_per_cpu_second, setting_of
 
 # These contenders, and those whose names start with "reactor", are Reactor itself and not peers.
 OWN = {
+    "Struct",
     "all awake",
+    "an ask each",
     "bursts of 1,000",
+    "by position",
     "interpreter",
     "metrics off",
     "none sampled",
     "not durable",
+    "one item",
     "one process",
     "one thread",
+    "plain ask",
     "tracing off",
 }
 WIDTH, MARGIN, TOP, ROW = 940, 20, 100, 20
