@@ -113,7 +113,7 @@ $(BIN)/pip:
 
 # A real install, not an editable one: the tests see what users get.
 $(VENV)/installed: $(SOURCES) | $(BIN)/pip
-	@echo "Compiling and installing into $(VENV); the first time takes a minute or two."
+	@echo "Compiling and installing into $(VENV); the first time takes a few minutes."
 	REACTOR_PURE=0 $(BIN)/pip install -q . $(PLUGINS)
 	@touch $@
 

@@ -14,6 +14,7 @@ from reactor.bench._report import RunReport, rates_per_cpu_second, setting_of
 # These contenders, and those whose names start with "reactor", are Reactor itself and not peers.
 OWN = {
     "Struct",
+    "a hundredth of the items",
     "all awake",
     "an ask each",
     "bursts of 1,000",

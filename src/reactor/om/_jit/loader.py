@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from reactor.om._cache import NativeCode
 
+NAME = b"run"
 METH_O = 8  # CPython's flag for a function of one argument
 LIBRARIES_PER_ENGINE = 128  # an engine never frees a library's name, so engines are replaced
 # Longer IR is not optimised. Optimising takes five times as long: about 25 ms for this many lines.
@@ -23,7 +24,7 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 _new_function = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.py_object
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
@@ -55,7 +56,7 @@ class Loader:
         self.libraries = 0
         # Code that is no longer referenced. Unloading takes LLVM's lock, which no actor should wait
         # for, so a finalizer on any thread only adds to this queue, and the next `load` unloads.
-        self.unused: deque[tuple[llvm.ResourceTracker, llvm.LLJIT, MethodDefinition]] = deque()
+        self.unused: deque[tuple[llvm.ResourceTracker, llvm.LLJIT]] = deque()
 
     def assemble(self, ir: str) -> bytes:
         """Compile IR to an object file in memory."""
@@ -83,12 +84,13 @@ class Loader:
             self.libraries += 1
             builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
             library = builder.export_symbol("run").link(self.engine, f"om{self.libraries}")
-            definition = MethodDefinition(b"run", library["run"], METH_O, None)
+            definition = bytes(MethodDefinition(NAME, library["run"], METH_O, None))
             owner = LoadedCode(referenced)
-            loaded = library, self.engine, definition
+            loaded = library, self.engine
             weakref.finalize(owner, self.unused.append, loaded).atexit = False
-        address = ctypes.addressof(definition)
-        function: NativeCode = _new_function(address, owner, None)
+        # CPython reads the definition while it frees the function, even as the interpreter exits.
+        # So the function holds it, as its `__module__`, in bytes that the collector never clears.
+        function: NativeCode = _new_function(definition, owner, definition)
         return function
 
 
