@@ -2,7 +2,7 @@
 
 The keywords' values follow the positional arguments, and a `KeywordNames` ends the tuple. So
 `pay(500, memo="rent")` is `(500, "rent", KeywordNames(("memo",)))`. Code that only keeps, copies or
-pickles arguments need not know of keywords, and a call without any costs nothing more. This is
+pickles arguments need not know of keywords, and a call without any builds nothing more. This is
 also the layout in which CPython passes keywords, so calling a handler builds no dictionary.
 """
 

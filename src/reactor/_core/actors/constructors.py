@@ -1,4 +1,7 @@
-"""What `spawn` and its like take as the class: a class, a `partial` of one, or `Box[int]`."""
+"""Finds the actor's class in what `spawn`, `pool`, `entities` or `listen` has been given.
+
+That may be the class, a `partial` of it, or a generic class with parameters, such as `Box[int]`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,8 @@ def class_and_arguments(
 ) -> tuple[Any, tuple[object, ...]]:
     """Return the actor's class, and all the arguments of its `__init__` as one tuple.
 
-    `given` names the options that the caller has passed to `verb`, and `known` those that it has.
+    `verb` is the method that was called, such as "spawn". `known` names all its options, and
+    `given` names those that the caller has passed.
     Raises `TypeError` for an option that is, or may be, meant for `__init__`.
     """
     if not isinstance(factory, type):
